@@ -1,0 +1,42 @@
+"""Reading Keras masks, which have no public accessor."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_fc.numerics import Tensor
+
+
+class _MaskReader(keras.layers.Layer):
+    """Keras tells a layer its input's mask, so ask as a layer."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, dtype="float32", name="mask_reader")
+
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        return mask
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        return None
+
+    def rematerialized_call(self, layer_call: Callable, *args: Any, **kwargs: Any) -> Callable:
+        return layer_call
+
+
+_reader = functools.cache(_MaskReader)
+
+
+def mask_of(x: Any) -> Any:
+    """Returns the mask that travels with the tensor `x`, or `None`."""
+    return _reader()(x)
+
+
+def spread_mask(mask: Tensor, x: Tensor) -> Tensor:
+    """Returns a mask, which covers the leading axes of `x`, in the shape of `x`."""
+    mask = ops.cast(mask, "bool")
+    while len(mask.shape) < len(x.shape):
+        mask = ops.expand_dims(mask, -1)
+    return ops.broadcast_to(mask, ops.shape(x))

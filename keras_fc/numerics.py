@@ -1,0 +1,47 @@
+"""Arithmetic that both losses share."""
+
+import math
+import numbers
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+
+Tensor: TypeAlias = Any  # Each back end has a tensor type of its own.
+
+KERAS_RELEASE = tuple(int(part) for part in keras.version().split(".")[:2])
+
+
+def check_strength(strength: Any, argument: str = "strength") -> float:
+    """Returns `strength` as a float, or raises if it can't weight a loss."""
+    is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
+    if not is_number or not math.isfinite(strength) or strength < 0:
+        raise ValueError(
+            f"`{argument}` must be a finite number, zero or more. Received: {argument}={strength!r}"
+        )
+    return float(strength)
+
+
+def wide_dtype(dtype: Any) -> str:
+    """Returns the type to compute a penalty in: sums of squares overflow 16 bits."""
+    return "float64" if keras.backend.standardize_dtype(dtype) == "float64" else "float32"
+
+
+def widen(x: Tensor) -> Tensor:
+    """Returns `x` in float32, or in float64 if it is so already."""
+    x = ops.convert_to_tensor(x)
+    return ops.cast(x, wide_dtype(x.dtype))
+
+
+def as_loss(value: Tensor) -> Tensor:
+    """Returns `value` in the type of Keras's own losses, which it is summed with."""
+    return ops.cast(value, wide_dtype(keras.config.floatx()))
+
+
+def to_host(x: Any) -> np.ndarray | None:
+    """Returns the values of `x`, or `None` while a back end traces it."""
+    try:
+        return ops.convert_to_numpy(x)
+    except (TypeError, AttributeError, NotImplementedError):
+        return None

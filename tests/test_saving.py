@@ -1,0 +1,125 @@
+import json
+import signal
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import support
+from support import fit
+from test_regularize import Subclassed, built
+
+import keras_fc
+
+pytestmark = pytest.mark.release
+
+SAVED_MODELS = sorted(Path(__file__).parent.glob("saved_models/format_*/*.keras"))
+
+
+def with_adam(model):
+    return support.compiled(model, optimizer=keras.optimizers.Adam(0.05))
+
+
+def assert_same_state(model, other):
+    for ours, theirs in zip(
+        model.weights + model.optimizer.variables,
+        other.weights + other.optimizer.variables,
+        strict=True,
+    ):
+        np.testing.assert_allclose(support.numpy(ours), support.numpy(theirs), atol=1e-6)
+
+
+class Unnamed(keras.Model):
+    """Its layers come into being late, with new names each time."""
+
+    def build(self, input_shape):
+        self.stack = [keras.layers.Dense(units, activation="relu") for units in (4, 6, 3)]
+        self.call(keras.KerasTensor(input_shape))
+
+    def call(self, x):
+        for layer in self.stack:
+            x = layer(x)
+        return x
+
+
+def sharing_its_optimizer():
+    net = with_adam(support.plain_net())
+    return support.compiled(keras_fc.regularize(net, contraction=1.0), optimizer=net.optimizer)
+
+
+def lazily_built():
+    net = keras.Sequential(support.net_with_layers().layers)
+    return with_adam(keras_fc.RegularizedModel(net))
+
+
+MODELS = {
+    "layers": lambda: with_adam(support.regularized("layers")),
+    "regularize": lambda: with_adam(support.regularized()),
+    "subclassed": lambda: with_adam(keras_fc.regularize(built(Unnamed()))),
+    "compiled inside": lambda: with_adam(keras_fc.regularize(with_adam(built(Subclassed())))),
+    "shared optimizer": sharing_its_optimizer,
+    "lazily built": lazily_built,
+}
+
+
+@pytest.mark.filterwarnings("error:.*Skipping variable loading")
+@pytest.mark.parametrize("kind", MODELS)
+def test_training_goes_on_from_a_checkpoint_as_if_unbroken(kind, tmp_path):
+    model = MODELS[kind]()
+    x, y = support.data()
+    fit(model, x, y, callbacks=[keras.callbacks.ModelCheckpoint(tmp_path / "model.keras")])
+    custom_objects = {"Unnamed": Unnamed} if kind == "subclassed" else None
+    loaded = keras.models.load_model(tmp_path / "model.keras", custom_objects)
+    assert fit(loaded, x, y)["loss"] == pytest.approx(fit(model, x, y)["loss"])
+    assert_same_state(loaded, model)
+
+
+@pytest.mark.parametrize("path", SAVED_MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_models_saved_by_any_back_end_and_release_open_whole(path):
+    record = json.loads(path.with_suffix(".json").read_text())
+    model = keras.models.load_model(path)
+    model.jit_compile = support.BACKEND == "jax"  # Keras carries JAX's choice over to PyTorch.
+    assert model.get_strengths() == record["strengths"]
+    # Later epochs depend on the optimizer's state too.
+    history = fit(model, *support.data(), epochs=3)
+    assert history == {k: pytest.approx(v, rel=1e-4) for k, v in record["losses"].items()}
+
+
+def test_each_format_has_a_record():
+    version = support.regularized().get_config()["format_version"]
+    folders = {path.parent.name for path in SAVED_MODELS}
+    assert folders == {f"format_{number}" for number in range(1, version + 1)}
+
+
+def test_a_later_format_is_refused():
+    config = {**support.regularized().get_config(), "format_version": 99}
+    with pytest.raises(ValueError, match="upgrade it. Received: format_version=99"):
+        keras_fc.RegularizedModel.from_config(config)
+
+
+def train_with_backups(folder, kill_in_epoch=None):
+    keras.utils.set_random_seed(0)
+    model = with_adam(support.regularized())
+
+    class Schedule(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            self.epoch = epoch
+            if epoch == 1:
+                self.model.set_strengths(contraction=3.0)
+
+        def on_train_batch_end(self, batch, logs=None):
+            if self.epoch == kill_in_epoch:
+                signal.raise_signal(signal.SIGKILL)
+
+    callbacks = [Schedule(), keras.callbacks.BackupAndRestore(str(folder))]
+    return model, fit(model, *support.data(), batch_size=4, epochs=4, callbacks=callbacks)
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_end_of_an_unbroken_one(tmp_path):
+    script = "import sys, test_saving; test_saving.train_with_backups(sys.argv[1], 2)"
+    support.finish(support.start_python("-c", script, tmp_path / "killed"), -signal.SIGKILL)
+    resumed, history = train_with_backups(tmp_path / "killed")
+    unbroken, _ = train_with_backups(tmp_path / "unbroken")
+    assert len(history["loss"]) == 2
+    assert_same_state(resumed, unbroken)
