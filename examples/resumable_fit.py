@@ -68,13 +68,14 @@ def fit(
     backup = keras.callbacks.BackupAndRestore(
         str(folder / "backup"), double_checkpoint=True, delete_checkpoint=False
     )
+    log = keras.callbacks.CSVLogger(folder / "log.csv", append=True)
     history = model.fit(
         train,
         validation_data=validation,
         validation_freq=validated,
         epochs=epochs,
         shuffle=False,
-        callbacks=[Epochs(train), keep_best, backup],
+        callbacks=[Epochs(train), keep_best, log, backup],
     ).history
     keep_best.restore()
     speeds = history.get("images_per_second")

@@ -1,0 +1,135 @@
+"""KerasHub, KerasCV and tensorflow-datasets, which have an environment of their own."""
+
+import io
+
+import backbones
+import finetune
+import image_sources
+import keras
+import numpy as np
+import oracle
+import pytest
+import support
+from photos import CLASSES, picture
+from support import numpy
+
+import keras_fc
+
+keras_hub = pytest.importorskip("keras_hub")
+keras_cv = pytest.importorskip("keras_cv")
+tfds = pytest.importorskip("tensorflow_datasets")
+tf = pytest.importorskip("tensorflow")
+
+
+def hub_classifier(family="ResNet", size=16):
+    models = keras_hub.models
+    converter = getattr(keras_hub.layers, f"{family}ImageConverter")((size, size), 1 / 255, -0.5)
+    preprocessor = getattr(models, f"{family}ImageClassifierPreprocessor")(converter)
+    options = {}
+    if family == "ResNet":
+        backbone = models.ResNetBackbone([4], [3], [4, 8], [1, 1], [1, 2], "basic_block")
+    elif family == "VGG":
+        backbone, options = models.VGGBackbone([1, 1], [2, 2]), {"pooling_hidden_dim": 6}
+    else:
+        backbone = models.ViTBackbone((size, size, 3), (8, 8), 1, 2, 8, 8)
+    make = getattr(models, f"{family}ImageClassifier")
+    return make(backbone, num_classes=3, preprocessor=preprocessor, **options)
+
+
+@pytest.fixture
+def photos():
+    return np.random.default_rng(0).uniform(0, 255, (6, 24, 24, 3)).astype("float32")
+
+
+def test_a_hub_task_keeps_its_preprocessor(photos, tmp_path):
+    task, y = hub_classifier(), np.arange(6) % 3
+    model = support.compiled(keras_fc.regularize(task, contraction=1.0, consistency=0.1))
+    assert model.get_strengths() == {"contraction": {"pooler": 1}, "consistency": {"pooler": 0.1}}
+    assert model.preprocessor is task.preprocessor
+
+    before = task.predict(photos, verbose=0)
+    history = model.fit(photos, y, 3, 1, 0, validation_data=(photos, y)).history
+    model.fit(tf.data.Dataset.from_tensor_slices((photos, y)).batch(3), verbose=0)
+    model.train_on_batch(photos, y)
+    assert "val_consistency_loss" in history
+    expected = task.predict(photos, verbose=0)
+    assert not np.allclose(expected, before)
+    np.testing.assert_allclose(model.predict(photos, verbose=0), expected, atol=1e-6)
+    np.testing.assert_allclose(model.predict_on_batch(photos), expected, atol=1e-6)
+
+    pooled = numpy(task.pooler(task.backbone(task.preprocessor(photos))))
+    logs = model.evaluate(photos, y, return_dict=True, verbose=0)
+    assert logs["contraction_loss"] == pytest.approx(oracle.contraction(pooled, 1.0), rel=1e-5)
+    assert model.evaluate(photos, y, verbose=0) == pytest.approx(logs["loss"])
+    extractor = keras_fc.feature_extractor(model, transformed=False)
+    np.testing.assert_allclose(extractor.predict(photos, verbose=0), pooled, atol=1e-5)
+
+    model.save(tmp_path / "model.keras")
+    plain = keras_fc.strip(model)
+    assert not plain.compiled
+    for copy in (keras.models.load_model(tmp_path / "model.keras"), plain):
+        np.testing.assert_allclose(copy.predict(photos, verbose=0), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="Received: label=3"):
+        model.fit(photos, y + 1, verbose=0)
+
+
+def test_a_keras_cv_classifier(photos):
+    backbone = keras_cv.models.ResNetBackbone(
+        stackwise_filters=[4],
+        stackwise_blocks=[1],
+        stackwise_strides=[1],
+        include_rescaling=True,
+        block_type="basic_block",
+    )
+    task = keras_cv.models.ImageClassifier(backbone, num_classes=3)
+    model = keras_fc.regularize(task, contraction=1.0, consistency=0.1)
+    assert model.get_strengths()["contraction"] == {"avg_pool": 1}
+    support.compiled(model, "sparse_categorical_crossentropy").fit(photos, np.arange(6) % 3)
+    z = numpy(backbone(photos)).mean(axis=(1, 2))
+    logs = model.test_on_batch(photos, np.arange(6) % 3, return_dict=True)
+    assert logs["contraction_loss"] == pytest.approx(oracle.contraction(z, 1.0), rel=1e-4)
+    np.testing.assert_allclose(numpy(keras_fc.strip(model)(photos)), numpy(task(photos)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("family", "size"), [("ResNet", 16), ("VGG", 28), ("ViT", 16)])
+def test_the_examples_two_stages_make_up_the_hub_classifier(family, size):
+    task = hub_classifier(family, size)
+    backbone = backbones.from_hub(task, size)
+    assert bool(backbone.early_stages.weights) == (family != "ViT")
+    x = np.random.default_rng(0).uniform(0, 255, (2, size, size, 3)).astype("float32")
+    *_, head = backbones.all_layers(task)
+    logits = head(backbone.last_stage(backbone.early_stages(x)))
+    np.testing.assert_allclose(numpy(logits), task.predict(x, verbose=0), atol=1e-5)
+
+
+class LocalBirds(tfds.core.GeneratorBasedBuilder):
+    """Like caltech_birds2011, it has no validation split."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {
+            "image": tfds.features.Image(),
+            "label": tfds.features.ClassLabel(names=CLASSES),
+        }
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples(14), "test": self._generate_examples(2)}
+
+    def _generate_examples(self, count):
+        for name, colour in CLASSES.items():
+            for index in range(count):
+                file = io.BytesIO()
+                picture(colour, 100 * count + index).save(file, "jpeg")
+                yield f"{name}{index}", {"image": io.BytesIO(file.getvalue()), "label": name}
+
+
+def test_finetuning_on_a_tfds_dataset(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)  # Stay offline.
+    monkeypatch.setitem(image_sources.TFDS_NAMES, "local_birds", 1)
+    monkeypatch.setattr(backbones, "load", lambda *_: backbones.from_hub(hub_classifier(), 16))
+    options = "--image-size 16 --epochs 10 --head-epochs 0 --learning-rate 0.01 --contraction"
+    options += f" --batch-size 8 --tfds-dir {tmp_path} --output {tmp_path}/run"
+    assert finetune.main(["local_birds", *options.split()])["test_accuracy"] == 1
+    assert "3 classes; images: 39 train, 3 validation, 6 test" in capsys.readouterr().out
