@@ -2,12 +2,13 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_fc import streams
 from keras_fc.labels import LabelSpace
 from keras_fc.stand_in import StandIn, preprocessed
 from keras_fc.step_guard import GuardedStep, labels_of, local_arrays
@@ -77,37 +78,54 @@ class CheckedTrainer(StandIn):
         step.check = self._check_labels if is_stream and self._label_spaces() else None
 
     @contextlib.contextmanager
-    def _checking(self, x: Any, y: Any) -> Iterator[None]:
+    def _checking(self, x: Any, y: Any) -> Iterator[Callable[[Any], Any]]:
+        """Checks `y`, and blames a failed run on the labels where they are at fault.
+
+        Yields a function to pass streams through, so that their faults are known by then.
+        """
         self._refresh()
         if y is not None:
             self._check_labels(y)
+        needs_labels = bool(self._label_spaces())
+        faults: list[ValueError] = []
+
+        def note_fault(batch: Any) -> Any:
+            # Batches are fetched ahead of their steps, so it is too early to raise.
+            try:
+                self._check_labels(labels_of(batch))
+            except ValueError as fault:
+                faults.append(fault)
+            return batch
+
         try:
-            yield
+            yield lambda data: streams.observed(data, note_fault) if needs_labels else data
         except Exception as error:
-            # Keras can trip over text or a wrong shape first, with a message about neither.
-            if y is None and self._label_spaces() and (batch := _first_batch(x)) is not None:
-                try:
-                    self._check_labels(labels_of(batch))
-                except ValueError as cause:
-                    raise cause from error
+            unseen = needs_labels and y is None and not faults
+            if unseen and (batch := streams.first_batch(x)) is not None:
+                note_fault(batch)
+            if faults and all(str(fault) != str(error) for fault in faults):
+                raise faults[0] from error
             raise
 
     @preprocessed
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.fit`."""
+        options = _FIT.bind(self, x, y, *args, **kwargs).arguments
+        del options["self"]
         self._trains_on_stream = y is None
-        with self._checking(x, y):
-            validation = _FIT.bind(self, x, y, *args, **kwargs).arguments.get("validation_data")
+        with self._checking(x, y) as observed:
+            validation = options.get("validation_data")
             if isinstance(validation, list | tuple):
                 self._check_labels(labels_of(validation))
-            return super().fit(x, y, *args, **kwargs)
+            options.update(x=observed(x), validation_data=observed(validation))
+            return super().fit(**options)
 
     @preprocessed
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.evaluate`. Only `return_dict=True` includes the separate losses."""
         self._tests_on_stream = y is None
-        with self._checking(x, y):
-            return self._as_model_reports(super().evaluate(x, y, *args, **kwargs))
+        with self._checking(x, y) as observed:
+            return self._as_model_reports(super().evaluate(observed(x), y, *args, **kwargs))
 
     @preprocessed
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -135,15 +153,3 @@ class CheckedTrainer(StandIn):
             ):
                 if step is not None:
                     self._check_batches(step, is_stream)
-
-
-def _first_batch(stream: Any) -> Any:
-    """Returns the first batch of data that came without `y`, or `None` if it is spent."""
-    with contextlib.suppress(Exception):  # The caller is about to raise the stream's own error.
-        if isinstance(stream, keras.utils.PyDataset):
-            return stream[0]
-        if isinstance(stream, np.ndarray | list | tuple | dict) or keras.ops.is_tensor(stream):
-            return (stream,)
-        if not isinstance(stream, Iterator):
-            return next(iter(stream))
-    return None

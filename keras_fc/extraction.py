@@ -69,6 +69,8 @@ def _choose(terms: list[Term], layer: str | None) -> Term | None:
 class FeatureExtractor(StandIn):
     """Runs `model` and returns `feature`, through the `A` of `mapping` if there is one."""
 
+    predicts_as_model = False
+
     def __init__(
         self,
         model: keras.Model,

@@ -1,12 +1,13 @@
 """Feature contraction as an activity regularizer."""
 
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_fc.masks import spread_mask
-from keras_fc.numerics import KERAS_RELEASE, Tensor, as_loss, check_strength, widen
+from keras_fc.numerics import KERAS_RELEASE, Tensor, as_loss, at_least_one, check_strength, widen
 
 _KERAS_DIVIDES_BY_BATCH = KERAS_RELEASE >= (3, 14)
 
@@ -14,13 +15,11 @@ _KERAS_DIVIDES_BY_BATCH = KERAS_RELEASE >= (3, 14)
 def half_mean_square(z: Tensor, mask: Tensor | None = None) -> Tensor:
     """Returns `mean(z²) / 2` over the unmasked entries, and zero if there are none."""
     z = widen(z)
-    if mask is None:
-        count = ops.size(z)
-    else:
+    if mask is not None:
         mask = spread_mask(mask, z)
         z = ops.where(mask, z, ops.zeros_like(z))
-        count = ops.sum(ops.cast(mask, "int32"))
-    return ops.sum(ops.square(z)) / (2 * ops.cast(ops.maximum(count, 1), z.dtype))
+        return ops.sum(z * z) / (2 * at_least_one(ops.sum(ops.cast(mask, "int32")), z.dtype))
+    return ops.sum(z * z) / (2 * at_least_one(math.prod(ops.shape(z)), z.dtype))
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")

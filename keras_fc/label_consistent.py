@@ -14,7 +14,7 @@ from keras_fc.alarm import Alarm
 from keras_fc.labels import LabelSpace
 from keras_fc.loss_term import LossTerm
 from keras_fc.masks import mask_of, spread_mask
-from keras_fc.numerics import Tensor, to_host, widen
+from keras_fc.numerics import Tensor, at_least_one, to_host, widen
 
 # Four times the 4,096 × 4,096 of VGG16, and 256 MiB in float32.
 MAX_DEFAULT_KERNEL_SIZE = 2**26
@@ -57,7 +57,7 @@ class LabelConsistent(LossTerm):
 
     Example:
 
-    >>> layer = keras_fc.LabelConsistent(3, strength=1.0, units=[1, 3, 2], kernel_initializer="zeros")
+    >>> layer = keras_fc.LabelConsistent(3, 1.0, units=[1, 3, 2], kernel_initializer="zeros")
     >>> x = layer(np.ones((2, 4)), labels=np.array([0, 1]))
     >>> float(keras.ops.convert_to_numpy(layer.losses[0]))  # The two codes have 1 and 3 ones.
     2.0
@@ -194,7 +194,7 @@ class LabelConsistent(LossTerm):
             labelled = ops.not_equal(ops.reshape(labels, (-1,)), space.ignore_class)
             errors = ops.where(labelled, errors, ops.zeros_like(errors))
             count = ops.sum(ops.cast(labelled, "int32"))
-        loss = ops.sum(errors) / ops.cast(ops.maximum(count, 1), errors.dtype)
+        loss = ops.sum(errors) / at_least_one(count, errors.dtype)
         if invalid is not None:
             # Such a batch reports NaN and has no gradient, so the weights stay sound.
             loss = ops.where(invalid, ops.full_like(loss, np.nan), loss)

@@ -87,7 +87,7 @@ class LabelSpace:
         ids = ops.reshape(labels, (-1, 1))
         if self.num_classes == 2:
             return ops.where(unit_classes == 1, ids, 1 - ids)
-        return ops.cast(ops.equal(ids, ops.cast(unit_classes, ids.dtype)), ids.dtype)
+        return ops.cast(ids == ops.cast(unit_classes, ids.dtype), ids.dtype)
 
 
 def _text_error(received: str) -> ValueError:

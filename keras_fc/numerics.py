@@ -39,6 +39,11 @@ def as_loss(value: Tensor) -> Tensor:
     return ops.cast(value, wide_dtype(keras.config.floatx()))
 
 
+def at_least_one(count: Tensor, dtype: Any) -> Tensor:
+    """Returns `count` as the divisor of a mean, which is zero for an empty batch."""
+    return max(count, 1) if isinstance(count, int) else ops.cast(ops.maximum(count, 1), dtype)
+
+
 def to_host(x: Any) -> np.ndarray | None:
     """Returns the values of `x`, or `None` while a back end traces it."""
     try:

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_fc.forward_pass import Targets
 from keras_fc.numerics import Tensor, widen
-from keras_fc.terms import Targets
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,8 @@ class ClassifierOutput:
         """Returns this output's entry. Anything but a dict or a list serves all outputs."""
         if not isinstance(structure, Mapping | list | tuple):
             return structure
+        if isinstance(structure, list | tuple) and all(map(_is_number, structure)):
+            return np.asarray(structure)
         keys = list(structure) if isinstance(structure, Mapping) else range(len(structure))
         for key in (*self.names, self.index):
             if key in keys:
@@ -48,7 +52,7 @@ class ClassifierOutput:
         if isinstance(structure, Mapping) and self.names and self.index is not None:
             return None  # Keras lets a dict leave an output out.
         if len(keys) == 1 and not self.names and self.index is None:
-            return structure[keys[0]]  # type: ignore[index]
+            return structure[keys[0]]
         asked = self.names[0] if self.names else self.index
         raise ValueError(
             f"`output` must name the classifier's output, one of {list(keys)}. "
@@ -63,6 +67,10 @@ class ClassifierOutput:
         if weights is not None and settings.get("reduction") == "mean_with_sample_weight":
             weights = _with_mean_one(weights, labels, ignore_class)
         return Targets(labels, weights, ignore_class)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Number)
 
 
 def _choices(model: keras.Model) -> list[ClassifierOutput]:

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -14,17 +14,17 @@ from keras_fc import jax_state, layer_tree
 from keras_fc.alarm import Alarm
 from keras_fc.checked_trainer import CheckedTrainer
 from keras_fc.feature import Feature
+from keras_fc.forward_pass import ForwardPass, Targets
 from keras_fc.label_consistent import LabelConsistent
 from keras_fc.labels import LabelSpace
-from keras_fc.numerics import Tensor, check_strength
+from keras_fc.loss_tracker import LossTracker
+from keras_fc.numerics import Tensor
 from keras_fc.outputs import ClassifierOutput
 from keras_fc.stand_in import delegated, load_inner_model, refuse_custom_training
 from keras_fc.stripping import strip
-from keras_fc.terms import KINDS, ForwardPass, Targets, Term, terms_inside
+from keras_fc.terms import KINDS, Strengths, Term, change_strengths, terms_inside
 
 FORMAT_VERSION = 1
-
-Strengths = float | Mapping[str, float] | None
 
 
 @dataclasses.dataclass
@@ -88,9 +88,7 @@ class RegularizedModel(CheckedTrainer):
         refuse_custom_training(model)
         self._output = output
         self._attached_layers = [term.loss for term in terms]
-        self._trackers = {
-            kind: keras.metrics.Mean(name=f"{kind}_loss") for kind in ("task", *KINDS)
-        }
+        self._trackers = {kind: LossTracker(f"{kind}_loss") for kind in ("task", *KINDS)}
         self._plan = _Plan(tuple(terms))
         self._refresh()
 
@@ -113,23 +111,7 @@ class RegularizedModel(CheckedTrainer):
         Each argument is one strength for all layers of its kind, or a dict by layer name.
         """
         jax_state.sync(self)
-        changes = []
-        for kind, strengths in zip(KINDS, (contraction, consistency), strict=True):
-            if strengths is None:
-                continue
-            terms = {term.name: term for term in self.terms if term.kind == kind}
-            named = strengths if isinstance(strengths, Mapping) else dict.fromkeys(terms, strengths)
-            matches = {name: layer_tree.matching_paths(name, terms) for name in named}
-            if not terms or any(len(paths) != 1 for paths in matches.values()):
-                raise ValueError(
-                    f"`{kind}` must address layers that have this loss: {list(terms)}. "
-                    f"Received: {kind}={strengths!r}"
-                )
-            for name, (path,) in matches.items():
-                changes.append((terms[path], check_strength(named[name], kind)))
-        # A drop-in refuses, so it goes first, and a refused call changes nothing.
-        for term, strength in sorted(changes, key=lambda change: not change[0].is_drop_in):
-            term.loss.strength = strength
+        change_strengths(self.terms, {"contraction": contraction, "consistency": consistency})
 
     def _refresh(self) -> None:
         terms = self.terms
@@ -203,6 +185,11 @@ class RegularizedModel(CheckedTrainer):
         with self._stepping():
             return super().test_step(*args)
 
+    def predict_step(self, *args: Any) -> Any:
+        # In eager PyTorch, even the call of a wrapper takes time.
+        is_direct = keras.backend.backend() == "torch"
+        return self.model.predict_step(*args) if is_direct else super().predict_step(*args)
+
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
             self._plan.frozen_checked = False
@@ -228,6 +215,10 @@ class RegularizedModel(CheckedTrainer):
         # The terms join here, as `add_loss` is wrong beside synchronized BatchNormalization.
         losses = step.forward_pass.losses(self._targets(y, sample_weight))
         others = [ops.sum(loss) for loss in self.losses]
+        if self.loss is None and not others:
+            raise ValueError(
+                "`compile` needs a `loss`, or the head would stay untrained. Received: loss=None"
+            )
         # Without the layers' losses Keras returns the task's; a zero says that they exist.
         step.shown_losses = [ops.zeros(())] if others else []
         try:
@@ -240,7 +231,7 @@ class RegularizedModel(CheckedTrainer):
         replicas = 1 if strategy is None else strategy.num_replicas_in_sync
         batch_size = ops.shape(next(t for t in keras.tree.flatten(x) if t is not None))[0]
         for kind, loss in {"task": task * replicas, **losses}.items():
-            self._trackers[kind].update_state(ops.stop_gradient(loss), batch_size)
+            self._trackers[kind].update_state(loss, batch_size)
         extra = [ops.cast(loss, task.dtype) for loss in (*losses.values(), *others)]
         return task + sum(extra[1:], extra[0]) / replicas if extra else task
 
@@ -274,16 +265,10 @@ class RegularizedModel(CheckedTrainer):
         """Prints the inner model's summary, and a line for each loss in use."""
         self.model.summary(*args, print_fn=print_fn, **kwargs)
         for term in self.terms:
-            line = f" {term.kind.capitalize()} at {term.name}"
-            if term.feature.point == "preactivation":
-                line += ", before its activation"
-            line += f": strength {term.loss.strength:g}"
-            if isinstance(term.loss, LabelConsistent) and term.loss.built:
-                line += f", {term.loss.num_classes} classes, A of shape {term.loss.kernel.shape}"
-            (print_fn or print)(line)
+            (print_fn or print)(f" {term.describe()}")
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
-        """Exports the inner model as `keras.Model.export` does, without any weight of the losses."""
+        """Exports the inner model as `keras.Model.export` does, with no weight of the losses."""
         has_own_weights = any(term.kind == "consistency" for term in terms_inside(self.model))
         return (strip(self) if has_own_weights else self.model).export(*args, **kwargs)
 

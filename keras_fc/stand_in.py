@@ -48,11 +48,20 @@ def preprocessed(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def delegated(name: str) -> property:
     """Returns a property that reads the inner model's."""
-    return property(lambda self: getattr(self.model, name), doc=f"The `{name}` of `model`.")
+
+    def read(self: "StandIn") -> Any:
+        # As a layer of another model, a stand-in has an `input` and an `output` of its own.
+        if not hasattr(self.model, name) and hasattr(keras.Model, name):
+            return getattr(keras.Model, name).fget(self)
+        return getattr(self.model, name)
+
+    return property(read, doc=f"The `{name}` of `model`.")
 
 
 class StandIn(keras.Model):
     """Takes the inputs of `model`, with its dtype policy, preprocessor and weights."""
+
+    predicts_as_model = True
 
     input = delegated("input")
     inputs = delegated("inputs")

@@ -64,6 +64,11 @@ class _Copier:
 
     def _new_copy(self, layer: Layer) -> Layer:
         if isinstance(layer, StandIn):
+            if not layer.predicts_as_model:
+                raise ValueError(
+                    "A feature extractor has no plain form; strip the classifier instead. "
+                    f"Received: {layer.name!r}"
+                )
             return self.copy(layer.model)
         if type(layer) is keras.Sequential:
             copy = self._copy_sequential(layer)
@@ -102,7 +107,8 @@ class _Copier:
             return outputs
 
         # The inputs go out as well, because Keras refuses a label input that leads nowhere.
-        extended = keras.Model(model.input, [*model.outputs, *model.inputs])
+        echoes = [keras.layers.Identity()(x) for x in model.inputs]
+        extended = keras.Model(model.input, [*model.outputs, *echoes])
         clone = keras.models.clone_model(extended, clone_function=self.copy, call_function=call)
         outputs = keras.tree.pack_sequence_as(model.output, clone.outputs[: len(model.outputs)])
         used = sources_of(outputs)

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -165,6 +165,14 @@ def symbolic_inputs(model: keras.Model) -> Any:
         # With a known batch size, JAX and PyTorch need one run instead of two.
         return keras.KerasTensor((shape[0] or 2, *shape[1:]), dtype)
 
+    def placeholders(shapes: Any) -> Any:
+        # Into plain containers, because JAX does not know Keras's tracked ones.
+        if isinstance(shapes, Mapping):
+            return {key: placeholders(value) for key, value in shapes.items()}
+        if all(size is None or isinstance(size, int) for size in shapes):
+            return placeholder(shapes)
+        return [placeholders(part) for part in shapes]
+
     if specs := getattr(model, "inputs", None):
         structure = specs[0] if isinstance(model, keras.Sequential) else model.input
         return tree.map_structure(lambda spec: placeholder(spec.shape, spec.dtype), structure)
@@ -174,4 +182,4 @@ def symbolic_inputs(model: keras.Model) -> Any:
             "The model must be built, so that its layers can be found: give it a `keras.Input`, "
             f"or call it once on data. Received: {model.name!r}, whose input shape is unknown"
         )
-    return tree.map_shape_structure(placeholder, shapes)
+    return placeholders(shapes)

@@ -128,3 +128,25 @@ def test_text_in_a_tf_dataset():
     dataset = support.stream("tf.data", x, np.array(["cat", "dog", "cat", "eel"]), 2)
     with pytest.raises(ValueError, match="not strings.* Received: b'cat'"):
         regularized().fit(dataset, verbose=0)
+
+
+@pytest.mark.parametrize("kind", [support.Batches, lambda batches: (batch for batch in batches)])
+@pytest.mark.parametrize(("bad", "message"), [BAD_LABELS[5], BAD_LABELS[7]], ids=["text", "shape"])
+def test_labels_that_change_their_kind_in_the_middle_of_a_stream(kind, bad, message):
+    model = regularized()
+    x, y = support.data(4)
+    allowed = [expected_after(model, [(x, y)] * steps)[0]["a"] for steps in range(5)]
+    with pytest.raises(ValueError, match=message):
+        fit(model, kind([(x, y)] * 4 + [(x, bad)]))
+    after = support.weights_of(model)["a"]
+    assert any(np.allclose(after, kernel, atol=1e-6) for kernel in allowed)
+    assert_trains_on(model)
+
+
+def test_a_missing_task_loss_is_refused():
+    model = keras_fc.regularize(support.plain_net())
+    model.compile("sgd")
+    before = support.weights_of(model)
+    with pytest.raises(ValueError, match="needs a `loss`"):
+        fit(model, *support.data())
+    assert_weights(model, before, atol=0)

@@ -27,7 +27,7 @@ def hub_classifier(family="ResNet", size=16):
     preprocessor = getattr(models, f"{family}ImageClassifierPreprocessor")(converter)
     options = {}
     if family == "ResNet":
-        backbone = models.ResNetBackbone([4], [3], [4, 8], [1, 1], [1, 2], "basic_block")
+        backbone = models.ResNetBackbone([64], [3], [64, 8], [1, 1], [1, 2], "basic_block")
     elif family == "VGG":
         backbone, options = models.VGGBackbone([1, 1], [2, 2]), {"pooling_hidden_dim": 6}
     else:
@@ -75,7 +75,7 @@ def test_a_hub_task_keeps_its_preprocessor(photos, tmp_path):
 
 def test_a_keras_cv_classifier(photos):
     backbone = keras_cv.models.ResNetBackbone(
-        stackwise_filters=[4],
+        stackwise_filters=[64],
         stackwise_blocks=[1],
         stackwise_strides=[1],
         include_rescaling=True,

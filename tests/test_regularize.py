@@ -198,6 +198,37 @@ def test_several_outputs(outputs, labels):
     )
 
 
+def test_subclassed_model_with_dicts_in_and_out():
+    class TwoTasks(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.head, self.size = fc(), head(), layers.Dense(1)
+
+        def call(self, inputs):
+            hidden = self.fc(inputs["left"] + inputs["right"])
+            return {"class": ops.softmax(self.head(hidden)), "size": self.size(hidden)}
+
+    x, y = support.data()
+    net, inputs = TwoTasks(), {"left": x, "right": x}
+    net(inputs)
+    model = regularize(net, output="class")
+    model.compile("sgd", {"class": "sparse_categorical_crossentropy", "size": "mse"})
+    kernel = numpy(model.terms[0].loss.kernel)
+    expected = oracle.consistency(numpy(net.fc(2 * x)), kernel, y, [3, 2, 2], 0.05)
+    history = support.fit(model, inputs, {"class": y, "size": x[:, 0]})
+    assert history["consistency_loss"] == pytest.approx([expected], rel=1e-5)
+
+
+def test_a_contracted_model_trains_as_a_layer_of_another():
+    inner = regularize(support.plain_net(), contraction=ETA_C)
+    model = support.compiled(keras.Sequential([keras.Input((5,)), inner]))
+    x, y = support.data()
+    weights, _ = support.expected_after(inner, [(x, y)])
+    support.fit(model, x, y)
+    support.assert_weights(inner, weights)
+    np.testing.assert_allclose(numpy(keras_fc.strip(model)(x)), numpy(model(x)), atol=1e-6)
+
+
 def test_text_model_with_masks():
     net = keras.Sequential(
         [
@@ -212,8 +243,8 @@ def test_text_model_with_masks():
     assert model.get_strengths()["consistency"] == {"pool": 1.0}
     tokens, y = np.array([[3, 1, 4], [2, 7, 1]]), np.array([0, 2])
     padded = np.pad(tokens, [(0, 0), (0, 4)])
-    logs = model.test_on_batch(tokens, y, return_dict=True)
-    assert model.test_on_batch(padded, y, return_dict=True) == pytest.approx(logs, rel=1e-5)
+    logs = model.evaluate(tokens, y, return_dict=True, verbose=0)
+    assert model.evaluate(padded, y, return_dict=True, verbose=0) == pytest.approx(logs, rel=1e-5)
 
 
 def test_nested_names():

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import support
+from saved_models import record as record_models
 from support import fit
 from test_regularize import Subclassed, built
 
@@ -14,6 +15,10 @@ import keras_fc
 pytestmark = pytest.mark.release
 
 SAVED_MODELS = sorted(Path(__file__).parent.glob("saved_models/format_*/*.keras"))
+
+
+def release(version):
+    return [int(part) for part in version.split(".")[:2]]
 
 
 def with_adam(model):
@@ -77,9 +82,18 @@ def test_training_goes_on_from_a_checkpoint_as_if_unbroken(kind, tmp_path):
 @pytest.mark.parametrize("path", SAVED_MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_models_saved_by_any_back_end_and_release_open_whole(path):
     record = json.loads(path.with_suffix(".json").read_text())
-    model = keras.models.load_model(path)
+    name, _, saved_by = path.stem.split("-")
+    if release(saved_by.removeprefix("keras")) <= release(keras.version()):
+        model = keras.models.load_model(path)
+    else:  # Keras can't read its own later configs, but weights are enough.
+        model = with_adam(record_models.MODELS[name]())
+        model.optimizer.build(model.trainable_variables)
+        model.load_weights(path)
     model.jit_compile = support.BACKEND == "jax"  # Keras carries JAX's choice over to PyTorch.
-    assert model.get_strengths() == record["strengths"]
+    # By value, since a subclassed model names its layers anew.
+    assert {kind: sorted(found.values()) for kind, found in model.get_strengths().items()} == {
+        kind: sorted(saved.values()) for kind, saved in record["strengths"].items()
+    }
     # Later epochs depend on the optimizer's state too.
     history = fit(model, *support.data(), epochs=3)
     assert history == {k: pytest.approx(v, rel=1e-4) for k, v in record["losses"].items()}

@@ -154,3 +154,8 @@ def test_extractor_needs_a_choice_among_several_layers():
     with pytest.raises(ValueError, match=r"\['fc', 'head'\]"):
         keras_fc.feature_extractor(model)
     assert keras_fc.feature_extractor(model, "head")(support.data()[0]).shape == (8, 3)
+
+
+def test_strip_refuses_an_extractor():
+    with pytest.raises(ValueError, match="no plain form"):
+        keras_fc.strip(keras_fc.feature_extractor(support.regularized()))

@@ -1,0 +1,24 @@
+"""Trains a model with the installed keras_fc, from the folder given as the argument."""
+
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_fc
+
+package = Path(keras_fc.__file__).parent
+assert package.parent == Path(sys.argv[1]), package
+assert (package / "py.typed").exists()
+
+keras.utils.set_random_seed(0)
+y = np.arange(60) % 3
+x = np.eye(3)[y] + np.random.normal(0, 0.1, (60, 3))
+net = keras.Sequential([keras.Input((3,)), keras.layers.Dense(16, "relu"), keras.layers.Dense(3)])
+model = keras_fc.regularize(net, contraction=0.1, consistency=0.05)
+loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+model.compile(keras.optimizers.Adam(0.05), loss)
+model.fit(x, y, epochs=10, verbose=0)
+assert (model.predict(x, verbose=0).argmax(axis=1) == y).all()
+print(f"Trained with {package}")

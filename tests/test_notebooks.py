@@ -1,0 +1,46 @@
+"""Runs the notebooks at a small size. They install the project, so use a spare environment."""
+
+import importlib.metadata
+import os
+import re
+
+import pytest
+from photos import write_classes
+from support import ROOT
+
+ALLOWED = bool(os.environ.get("KERAS_FC_RUN_NOTEBOOKS"))
+pytestmark = [
+    pytest.mark.notebook,
+    pytest.mark.skipif(not ALLOWED, reason="needs KERAS_FC_RUN_NOTEBOOKS=1"),
+]
+
+
+def colab_versions():
+    return [importlib.metadata.version(name) for name in ("keras", "tensorflow", "numpy")]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/notebooks/*")), ids=lambda p: p.stem)
+def test_notebook_runs_plots_and_leaves_colabs_versions(path, tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+
+    form = {
+        "REPOSITORY": ROOT.as_uri(),
+        "DATA": str(write_classes(tmp_path / "photos")),
+        "WEIGHTS": "none",
+        "IMAGE_SIZE": 32,
+        "EPOCHS": 1,
+        "HEAD_EPOCHS": 0,
+        "STEPS": 3,
+        "TEST_DIGITS": 100,
+    }
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        for name, value in form.items():
+            cell.source = re.sub(rf"(?m)^{name} = .*# @param.*", f"{name} = {value!r}", cell.source)
+    before = colab_versions()
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert colab_versions() == before
