@@ -34,8 +34,13 @@ def load(name: str, size: int, weights: str | None = "imagenet") -> Backbone:
         return from_application(name, size, weights)
     import keras_hub
 
-    # The head is dropped, but with another class count the preset does not load its own.
-    return from_hub(keras_hub.models.ImageClassifier.from_preset(name, num_classes=2), size)
+    from_preset = keras_hub.models.ImageClassifier.from_preset
+    try:
+        # Given `num_classes`, KerasHub would leave VGG's `fc1` and `fc2` at random.
+        classifier = from_preset(name)
+    except TypeError:  # The preset is a backbone alone, and the head is dropped anyway.
+        classifier = from_preset(name, num_classes=2)
+    return from_hub(classifier, size)
 
 
 def from_application(name: str, size: int, weights: str | None) -> Backbone:

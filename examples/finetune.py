@@ -233,7 +233,8 @@ def claim_output(args: argparse.Namespace, data: image_sources.ImageSet) -> None
         "images": hashlib.sha256(repr(images).encode()).hexdigest(),
     }
     path = args.output / "settings.json"
-    if path.exists() and any(args.output.glob("*/backup/*")):
+    checkpoints = [*args.output.glob("*/backup/*"), *args.output.glob("*/best.npz")]
+    if checkpoints and path.exists():
         before = json.loads(path.read_text())
         if changed := [name for name, value in settings.items() if before.get(name) != value]:
             raise image_sources.DataError(

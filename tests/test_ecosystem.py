@@ -102,6 +102,22 @@ def test_the_examples_two_stages_make_up_the_hub_classifier(family, size):
     np.testing.assert_allclose(numpy(logits), task.predict(x, verbose=0), atol=1e-5)
 
 
+def test_a_preset_keeps_all_pretrained_layers_below_its_head(tmp_path):
+    task = hub_classifier("VGG", 28)
+    task.save_to_preset(str(tmp_path))
+    backbone = backbones.load(str(tmp_path), 28)
+    loaded = backbone.early_stages.get_weights() + backbone.last_stage.get_weights()
+    for ours, saved in zip(loaded, task.get_weights()[:-2], strict=True):
+        np.testing.assert_array_equal(ours, saved)
+
+
+def test_a_preset_may_be_a_backbone_alone(tmp_path):
+    task = hub_classifier()
+    task.backbone.save_to_preset(str(tmp_path))
+    task.preprocessor.image_converter.save_to_preset(str(tmp_path))
+    assert backbones.load(str(tmp_path), 16).last_stage.output_shape == (None, 8)
+
+
 class LocalBirds(tfds.core.GeneratorBasedBuilder):
     """Like caltech_birds2011, it has no validation split."""
 

@@ -57,6 +57,7 @@ def saved(folder):
 
 def test_finetuning_with_everything_saves_a_plain_model_that_knows_the_classes(command, tmp_path):
     regularizers = "--weight-decay --dropout 0.1 --contraction --consistency --epochs 10"
+    regularizers += " --precision mixed_float16"  # As on a GPU.
     result = finetune.main([*command, *regularizers.split(), "--output", str(tmp_path)])
     assert result["test_accuracy"] == 1
     model = saved(tmp_path)
