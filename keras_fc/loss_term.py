@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_fc.feature_contraction import half_mean_square
 from keras_fc.numerics import Tensor, as_loss, check_strength, to_host, wide_dtype
@@ -17,7 +18,8 @@ class LossTerm(keras.layers.Layer):
         self._strength = self.add_weight(
             name="strength",
             shape=(),
-            initializer=keras.initializers.Constant(strength),
+            # `initializers.Constant` would round a float64 strength to float32.
+            initializer=lambda shape, dtype: np.full(shape, strength, dtype),
             dtype=wide_dtype(self.variable_dtype),
             trainable=False,
             autocast=False,
@@ -32,7 +34,7 @@ class LossTerm(keras.layers.Layer):
     @strength.setter
     def strength(self, value: float) -> None:
         self._read_strength()
-        self._strength.assign(check_strength(value))
+        self._strength.assign(np.asarray(check_strength(value), self._strength.dtype))
 
     def _read_strength(self) -> Tensor:
         value = to_host(self._strength)

@@ -298,19 +298,6 @@ class RegularizedModel(CheckedTrainer):
         ]
         return cls(model, terms=terms, **config)
 
-    def get_compile_config(self) -> dict[str, Any]:
-        config = super().get_compile_config()
-        if config and getattr(self.model, "optimizer", None) is self.optimizer:
-            return {**config, "shares_optimizer": True}
-        return config
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = dict(config)
-        shares_optimizer = config.pop("shares_optimizer", False)
-        super().compile_from_config(config)
-        if shares_optimizer:  # Keras has saved its state once, under the inner model.
-            self.model.optimizer = self.optimizer
-
 
 @dataclasses.dataclass
 class _Plan:

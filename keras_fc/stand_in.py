@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -114,6 +115,29 @@ class StandIn(keras.Model):
     def build_from_config(self, config: dict[str, Any]) -> None:
         """Marks the model as built, so that its optimizer loads. The inner one builds itself."""
         self.built = True
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        if config and getattr(self.model, "optimizer", None) is self.optimizer:
+            return {**config, "shares_optimizer": True}
+        return config
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = _for_any_back_end(config)
+        shares_optimizer = config.pop("shares_optimizer", False)
+        super().compile_from_config(config)
+        if shares_optimizer:  # Keras has saved its state once, under the inner model.
+            self.model.optimizer = self.optimizer
+
+
+def _for_any_back_end(config: Any) -> Any:
+    """Returns a copy in which optimizers that Keras saved on PyTorch have their public names."""
+    if not isinstance(config, dict):
+        return config
+    config = {key: _for_any_back_end(value) for key, value in config.items()}
+    if re.match(r"keras\..*\.torch\.optimizers\.", str(config.get("module"))):
+        config.update(module="keras.optimizers", registered_name=None)
+    return config
 
 
 def load_inner_model(config: dict[str, Any], custom_objects: Any) -> keras.Model:
