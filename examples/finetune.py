@@ -155,9 +155,12 @@ class Finetuning:
             "adam": lambda: keras.optimizers.Adam(rate),
         }[args.optimizer]()
         model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
-        train = Batches(sources["train"], args.batch_size, args.seed)
+
+        def train(epoch: int) -> Batches:
+            return Batches(sources["train"], args.batch_size, seed=(args.seed, epoch))
+
         validation = Batches(sources["validation"], args.batch_size)
-        speed = {"pipeline_images_per_second": train.images_per_second()}
+        speed = {"pipeline_images_per_second": train(1).images_per_second()}
         return resumable_fit.fit(model, train, validation, epochs, args.output / phase) | speed
 
     def classifier(self) -> keras.Model:
@@ -233,8 +236,7 @@ def claim_output(args: argparse.Namespace, data: image_sources.ImageSet) -> None
         "images": hashlib.sha256(repr(images).encode()).hexdigest(),
     }
     path = args.output / "settings.json"
-    checkpoints = [*args.output.glob("*/backup/*"), *args.output.glob("*/best.npz")]
-    if checkpoints and path.exists():
+    if path.exists() and any(args.output.glob("*/log.json")):
         before = json.loads(path.read_text())
         if changed := [name for name, value in settings.items() if before.get(name) != value]:
             raise image_sources.DataError(

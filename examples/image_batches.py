@@ -35,24 +35,20 @@ def images(samples: Sequence[Sample], size: int, mirrored: bool = False) -> Sour
 
 
 class Batches(keras.utils.PyDataset):
-    """Batches in order or, with a seed, shuffled anew for each value of `epoch`."""
+    """Batches of one view in order or, with a seed, of random views in random order."""
 
     def __init__(
-        self, source: Source, batch_size: int, seed: int | None = None, view: int = 0
+        self, source: Source, batch_size: int, seed: Sequence[int] | None = None, view: int = 0
     ) -> None:
         # Pillow and NumPy release the GIL, so threads keep ahead of training.
         super().__init__(workers=min(8, os.cpu_count() or 1), max_queue_size=8)
-        self.source, self.batch_size, self.seed = source, batch_size, seed
+        self.source, self.batch_size = source, batch_size
         self.order = np.arange(len(source.labels))
         self.views = np.full_like(self.order, view)
-        self.start_epoch(0)
-
-    def start_epoch(self, epoch: int) -> None:
-        """Sets the order from the epoch's number alone, so that a resumed run repeats it."""
-        if self.seed is not None:
-            rng = np.random.default_rng([self.seed, epoch])
-            self.order = rng.permutation(len(self.order))
-            self.views = rng.integers(self.source.views, size=len(self.order))
+        if seed is not None:
+            rng = np.random.default_rng(seed)
+            self.order = rng.permutation(self.order)
+            self.views = rng.integers(source.views, size=len(self.order))
 
     def __len__(self) -> int:
         return math.ceil(len(self.order) / self.batch_size)

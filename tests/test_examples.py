@@ -3,6 +3,7 @@ import re
 
 import backbones
 import finetune
+import image_batches
 import image_sources
 import keras
 import mnist
@@ -76,13 +77,14 @@ def test_an_interrupted_run_resumes_and_other_settings_are_refused(command, tmp_
     command += ["--epochs", "3", "--output"]
     finetune.main([*command, str(tmp_path / "unbroken")])
 
-    def interrupt(self, epoch, logs=None, begin=resumable_fit.Epochs.on_epoch_begin):
-        if epoch == 2:
+    def save_and_stop(model, path, save=keras.Model.save_weights):
+        save(model, path)
+        if path.name == "epoch-3.weights.h5":
+            path.write_bytes(b"half a file")
             raise KeyboardInterrupt
-        begin(self, epoch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(resumable_fit.Epochs, "on_epoch_begin", interrupt)
+        patch.setattr(keras.Model, "save_weights", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             finetune.main([*command, str(tmp_path / "resumed")])
     with pytest.raises(SystemExit, match="holds a run with other dropout"):
@@ -90,12 +92,27 @@ def test_an_interrupted_run_resumes_and_other_settings_are_refused(command, tmp_
     finetune.main([*command, str(tmp_path / "resumed")])
 
     runs = [tmp_path / "resumed", tmp_path / "unbroken"]
-    resumed, unbroken = (
-        np.genfromtxt(r / "finetuning/log.csv", delimiter=",", names=True) for r in runs
-    )
-    np.testing.assert_allclose(resumed["loss"], unbroken["loss"], rtol=1e-5)
+    resumed, unbroken = (json.loads((run / "finetuning/log.json").read_text()) for run in runs)
+    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in unbroken])
     for ours, theirs in zip(*(saved(run).get_weights() for run in runs), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_training_ends_with_the_epoch_that_validates_best(tmp_path):
+    model = support.compiled(support.plain_net())
+    scores, kernels = iter([0.2, 0.9, 0.5]), []
+
+    def evaluate(*_, **__):
+        kernels.append(model.get_weights()[0])
+        return {"accuracy": next(scores)}
+
+    model.evaluate = evaluate
+    x, y = support.data()
+    batches = image_batches.Batches(image_batches.Source(lambda i, _: x[i], y, ""), 4)
+    result = resumable_fit.fit(model, lambda _: batches, batches, 3, tmp_path)
+    assert (result["epoch"], result["val_accuracy"]) == (2, 0.9)
+    np.testing.assert_array_equal(model.get_weights()[0], kernels[1])
+    assert not np.allclose(kernels[1], kernels[2])
 
 
 def test_regularizers_without_a_value_take_the_papers():

@@ -122,17 +122,15 @@ def test_a_class_too_small_to_split_is_refused(tmp_path):
         from_folder(write_classes(tmp_path, count=2))
 
 
-def test_batches_load_only_their_own_images_in_an_order_set_by_the_epoch():
+def test_batches_load_only_their_own_images_in_an_order_set_by_the_seed():
     loaded = []
     source = image_batches.Source(lambda i, _: loaded.append(i) or np.array(i), np.arange(100), "")
-    batches = image_batches.Batches(source, 8, seed=1)
-    x, y = batches[0]
+    first, again, other = (image_batches.Batches(source, 8, (0, epoch)) for epoch in (1, 1, 2))
+    x, y = first[0]
     assert loaded == list(x) == list(y)
-    batches.start_epoch(1)
-    assert list(batches[0][0]) != list(x)
-    assert sorted(np.concatenate([batches[i][0] for i in range(len(batches))])) == list(range(100))
-    batches.start_epoch(0)
-    assert list(batches[0][0]) == list(x)
+    assert list(again[0][0]) == list(x)
+    assert list(other[0][0]) != list(x)
+    assert sorted(np.concatenate([other[i][0] for i in range(len(other))])) == list(range(100))
 
 
 def test_the_cache_holds_the_networks_output_and_follows_its_weights(tmp_path):
