@@ -87,14 +87,15 @@ class CheckedTrainer(StandIn):
         if y is not None:
             self._check_labels(y)
         needs_labels = bool(self._label_spaces())
-        faults: list[ValueError] = []
+        # Messages only: an exception would keep TensorFlow's iterator alive, which hangs the exit.
+        faults: list[str] = []
 
         def note_fault(batch: Any) -> Any:
             # Batches are fetched ahead of their steps, so it is too early to raise.
             try:
                 self._check_labels(labels_of(batch))
             except ValueError as fault:
-                faults.append(fault)
+                faults.append(str(fault))
             return batch
 
         try:
@@ -103,8 +104,8 @@ class CheckedTrainer(StandIn):
             unseen = needs_labels and y is None and not faults
             if unseen and (batch := streams.first_batch(x)) is not None:
                 note_fault(batch)
-            if faults and all(str(fault) != str(error) for fault in faults):
-                raise faults[0] from error
+            if faults and str(error) not in faults:
+                raise ValueError(faults[0]) from error
             raise
 
     @preprocessed

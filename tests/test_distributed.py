@@ -1,14 +1,15 @@
 import socket
 from pathlib import Path
 
-import keras
 import pytest
 from support import finish, only_on, start_python
+
+from keras_fc.numerics import KERAS_RELEASE
 
 pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).with_name("distributed_run.py")
-FIT_USES_DDP = tuple(map(int, keras.version().split(".")[:2])) >= (3, 16)
+FIT_USES_DDP = KERAS_RELEASE >= (3, 16)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from keras import layers
 from support import INTERFACES, assert_trained_as, expected_after, fit, only_on, regularized
 
 import keras_fc
+from keras_fc.numerics import KERAS_RELEASE
 
 
 @pytest.mark.release
@@ -143,6 +144,8 @@ def test_float64(interface):
 @pytest.mark.parametrize("interface", INTERFACES)
 @pytest.mark.parametrize("mode", ["full", "activations"])
 def test_rematerialization_keeps_the_gradient(interface, mode):
+    if (support.BACKEND, interface, mode) == ("jax", "layers", "full") and KERAS_RELEASE < (3, 16):
+        pytest.skip("Keras traces `training` here, and fails for any layer that reads it")
     with keras.RematScope(mode=mode):
         # TensorFlow can't compile a rematerialized Dense layer, with or without keras_fc.
         model = regularized(interface, run_eagerly=support.BACKEND == "tensorflow")
