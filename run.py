@@ -29,6 +29,8 @@ def main(arguments: list[str]) -> int:
     backend = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     if backend == "tensorflow" and sys.platform == "linux" and shutil.which("nvidia-smi"):
         backend = "tensorflow-cuda"
+    # TensorFlow leaves its fast kernels off on many CPUs that gain from them.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
     requirements = f"{backend},{extra}"
     installed = ENVIRONMENT / f"installed-{requirements}"
