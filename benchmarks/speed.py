@@ -92,6 +92,7 @@ def contenders(workload: Workload) -> dict[str, keras.Model]:
         "by hand": ConsistencyByHand(workload.make()),
         "layer": with_layer(workload.make()),
         "regularize(consistency)": keras_fc.regularize(workload.make(), consistency=0.05),
+        "recipe": keras_fc.regularize(workload.make()),
     }
 
 
@@ -185,7 +186,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     print(
         "| Network | Back end | Call | Plain step × rounds | Drop-in | `regularize`, contraction "
-        "| Layer | `regularize`, consistency |\n" + "|---" * 8 + "|"
+        "| Layer | `regularize`, consistency | Recipe |\n" + "|---" * 9 + "|"
     )
     for name in args.workloads:
         time_regularize() if name == "regularize" else run(name, args.operations, args.seconds)

@@ -11,7 +11,7 @@ from keras_fc import layer_tree
 from keras_fc.feature import Reading, call_hook
 from keras_fc.interception import Hook, intercepting
 from keras_fc.label_consistent import LabelConsistent
-from keras_fc.numerics import Tensor
+from keras_fc.numerics import Tensor, as_loss
 from keras_fc.terms import Term
 
 
@@ -27,7 +27,8 @@ class Targets:
 class ForwardPass:
     """Runs a model once, and keeps the features that its terms need."""
 
-    def __init__(self, terms: Sequence[Term]) -> None:
+    def __init__(self, terms: Sequence[Term], training: bool) -> None:
+        self._training = training
         self._readings: dict[Term, list[Reading]] = {term: [] for term in terms}
         self._own_targets: dict[Term, list[Targets | None]] = {term: [] for term in terms}
 
@@ -91,7 +92,10 @@ class ForwardPass:
             if term.is_attached:
                 term.feature.single(readings)
             for index, reading in enumerate(readings):
-                if isinstance(term.loss, LabelConsistent):
+                if term.is_recipe and not self._training:
+                    # Its strength keeps changing, and would mislead whoever watches `val_loss`.
+                    loss = as_loss(keras.ops.zeros(()))
+                elif isinstance(term.loss, LabelConsistent):
                     own = None if term.is_attached else self._own_targets[term][index]
                     given = own or targets
                     loss = term.loss.penalty(

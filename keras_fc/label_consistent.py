@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import keras
 import numpy as np
@@ -20,6 +20,18 @@ from keras_fc.numerics import Tensor, at_least_one, to_host, widen
 MAX_DEFAULT_KERNEL_SIZE = 2**26
 
 Shape = Sequence[int | None]
+
+
+class Batch(NamedTuple):
+    """A batch with checked labels, a row for each sample."""
+
+    x: Tensor
+    codes: Tensor
+    # `None` where all samples weigh one. An unlabelled sample weighs zero.
+    weights: Tensor | None
+    labelled_count: Tensor
+    # Whether a label is bad, where only the step can know.
+    invalid: Tensor | None
 
 
 def is_vector(shape: Shape) -> bool:
@@ -67,6 +79,8 @@ class LabelConsistent(LossTerm):
     - Jiang, Wang, Davis, Andrews and Rozgic, "Learning Discriminative Features via Label
       Consistent Neural Network", WACV 2017.
     """
+
+    _kernel_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(
         self,
@@ -122,6 +136,7 @@ class LabelConsistent(LossTerm):
             shape=(width, len(self.unit_classes)),
             initializer=self.kernel_initializer,
             autocast=False,
+            **self._kernel_options,
         )
 
     def _default_units(self, input_shape: Shape, width: int) -> int:
@@ -151,6 +166,9 @@ class LabelConsistent(LossTerm):
 
     def transform(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns `A x`, of shape (batch, units), in at least float32."""
+        return ops.matmul(self._rows(x, mask), widen(self.kernel))
+
+    def _rows(self, x: Tensor, mask: Tensor | None) -> Tensor:
         x = widen(x)
         if not self.built:
             self.build(tuple(x.shape))
@@ -162,9 +180,7 @@ class LabelConsistent(LossTerm):
             )
         if mask is not None:
             x = ops.where(spread_mask(mask, x), x, ops.zeros_like(x))
-        if len(x.shape) != 2:
-            x = ops.reshape(x, (-1, width))
-        return ops.matmul(x, widen(self.kernel))
+        return x if len(x.shape) == 2 else ops.reshape(x, (-1, width))
 
     def penalty(
         self,
@@ -183,22 +199,26 @@ class LabelConsistent(LossTerm):
                 "`labels=y` in a call of your own. Received: labels=None"
             )
         space = self.label_space(ignore_class)
-        mapped = self.transform(x, mask)
-        labels, invalid = self._read_labels(labels, space, mapped)
-        errors = ops.sum(ops.square(space.codes(labels, self.unit_classes) - mapped), axis=1)
-        if sample_weight is not None:
-            errors = errors * _one_a_sample(sample_weight, errors)
-
-        count = ops.shape(errors)[0]
+        x = self._rows(x, mask)
+        labels, invalid = self._read_labels(labels, space, x)
+        weights = None if sample_weight is None else _one_a_sample(sample_weight, x)
+        count = ops.shape(x)[0]
         if space.ignore_class is not None and space.holds_ids(labels.shape):
             labelled = ops.not_equal(ops.reshape(labels, (-1,)), space.ignore_class)
-            errors = ops.where(labelled, errors, ops.zeros_like(errors))
+            weights = ops.cast(ops.where(labelled, 1 if weights is None else weights, 0), x.dtype)
             count = ops.sum(ops.cast(labelled, "int32"))
-        loss = ops.sum(errors) / at_least_one(count, errors.dtype)
-        if invalid is not None:
-            # Such a batch reports NaN and has no gradient, so the weights stay sound.
-            loss = ops.where(invalid, ops.full_like(loss, np.nan), loss)
-        return self._weighted(loss)
+        codes = space.codes(labels, self.unit_classes)
+        loss = self._loss(Batch(x, codes, weights, at_least_one(count, x.dtype), invalid))
+        if invalid is None:
+            return loss
+        # Such a batch reports NaN and has no gradient, so the weights stay sound.
+        return ops.where(invalid, ops.full_like(loss, np.nan), loss)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        errors = ops.sum(ops.square(batch.codes - ops.matmul(batch.x, widen(self.kernel))), axis=1)
+        if batch.weights is not None:
+            errors = errors * batch.weights
+        return self._weighted(ops.sum(errors) / batch.labelled_count)
 
     def label_space(self, ignore_class: int | None = None) -> LabelSpace:
         """Returns the labels that the layer accepts. Its own `ignore_class` comes first."""
@@ -206,7 +226,7 @@ class LabelConsistent(LossTerm):
         return LabelSpace(self.num_classes, ignore_class if own is None else own)
 
     def _read_labels(
-        self, labels: Tensor, space: LabelSpace, mapped: Tensor
+        self, labels: Tensor, space: LabelSpace, x: Tensor
     ) -> tuple[Tensor, Tensor | None]:
         """Returns checked labels and, where only the step will see their values, its verdict."""
         values = to_host(labels) if ops.is_tensor(labels) else np.asarray(labels)
@@ -214,8 +234,8 @@ class LabelConsistent(LossTerm):
             space.check_dtype(labels)
         else:
             space.check(values)
-        labels = ops.cast(labels if ops.is_tensor(labels) else values, mapped.dtype)
-        _check_rows("labels", labels, mapped)
+        labels = ops.cast(labels if ops.is_tensor(labels) else values, x.dtype)
+        _check_rows("labels", labels, x)
         if values is not None:
             return labels, None
 
@@ -283,14 +303,14 @@ def _check_rows(argument: str, values: Tensor, batch: Tensor) -> None:
         )
 
 
-def _one_a_sample(sample_weight: Tensor, errors: Tensor) -> Tensor:
-    weights = ops.cast(ops.convert_to_tensor(sample_weight), errors.dtype)
+def _one_a_sample(sample_weight: Tensor, x: Tensor) -> Tensor:
+    weights = ops.cast(ops.convert_to_tensor(sample_weight), x.dtype)
     if len(weights.shape) == 0:
-        return weights
+        return ops.broadcast_to(weights, ops.shape(x)[:1])
     if tuple(weights.shape[1:]) not in ((), (1,)):
         raise ValueError(
             "Label consistency needs one weight a sample, of shape (batch,) or (batch, 1). "
             f"Received: sample_weight of shape {tuple(weights.shape)}"
         )
-    _check_rows("sample_weight", weights, errors)
+    _check_rows("sample_weight", weights, x)
     return ops.reshape(weights, (-1,))

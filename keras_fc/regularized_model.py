@@ -11,6 +11,7 @@ import keras
 from keras import ops
 
 from keras_fc import jax_state, layer_tree
+from keras_fc.adaptive_consistency import AdaptiveConsistency
 from keras_fc.alarm import Alarm
 from keras_fc.checked_trainer import CheckedTrainer
 from keras_fc.feature import Feature
@@ -46,7 +47,8 @@ class RegularizedModel(CheckedTrainer):
 
     It has the inputs, outputs, layers, dtype policy, preprocessor and export of `model`, and
     trains that model's own weights. `History` and `return_dict=True` also hold `task_loss`,
-    `contraction_loss` and `consistency_loss`, each where it is in use.
+    `contraction_loss`, `consistency_loss` and the recipe's `consistency_strength`, each where it
+    is in use.
 
     In a loop of your own, call `model(x, labels=y, training=True)` and add `model.losses`.
 
@@ -89,6 +91,8 @@ class RegularizedModel(CheckedTrainer):
         self._output = output
         self._attached_layers = [term.loss for term in terms]
         self._trackers = {kind: LossTracker(f"{kind}_loss") for kind in ("task", *KINDS)}
+        if any(term.is_recipe for term in terms):
+            self._trackers["strength"] = LossTracker("consistency_strength")
         self._plan = _Plan(tuple(terms))
         self._refresh()
 
@@ -152,7 +156,7 @@ class RegularizedModel(CheckedTrainer):
         if step is None:
             self._refresh()
 
-        forward_pass = ForwardPass(self._plan.terms)
+        forward_pass = ForwardPass(self._plan.terms, bool(training))
         if training and not self._plan.frozen_checked:
             self._plan.frozen_checked = True
             outputs = forward_pass.run_checking_frozen(forward, self.model)
@@ -212,13 +216,13 @@ class RegularizedModel(CheckedTrainer):
         if step is None or step.forward_pass is None:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
 
-        # The terms join here, as `add_loss` is wrong beside synchronized BatchNormalization.
-        losses = step.forward_pass.losses(self._targets(y, sample_weight))
         others = [ops.sum(loss) for loss in self.losses]
         if self.loss is None and not others:
             raise ValueError(
                 "`compile` needs a `loss`, or the head would stay untrained. Received: loss=None"
             )
+        # The terms join here, as `add_loss` is wrong beside synchronized BatchNormalization.
+        losses = step.forward_pass.losses(self._targets(y, sample_weight))
         # Without the layers' losses Keras returns the task's; a zero says that they exist.
         step.shown_losses = [ops.zeros(())] if others else []
         try:
@@ -232,11 +236,14 @@ class RegularizedModel(CheckedTrainer):
         batch_size = ops.shape(next(t for t in keras.tree.flatten(x) if t is not None))[0]
         for kind, loss in {"task": task * replicas, **losses}.items():
             self._trackers[kind].update_state(loss, batch_size)
+        for term in self._plan.attached:
+            if isinstance(term.loss, AdaptiveConsistency) and training:
+                self._trackers["strength"].update_state(term.loss.last_strength(), batch_size)
         extra = [ops.cast(loss, task.dtype) for loss in (*losses.values(), *others)]
         return task + sum(extra[1:], extra[0]) / replicas if extra else task
 
     def _trackers_in_use(self) -> list[keras.Metric]:
-        kinds = {"task", *(term.kind for term in self._plan.terms)}
+        kinds = {"task", "strength", *(term.kind for term in self._plan.terms)}
         return [tracker for kind, tracker in self._trackers.items() if kind in kinds]
 
     @property

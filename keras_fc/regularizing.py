@@ -5,14 +5,13 @@ from typing import Any
 
 import keras
 
+from keras_fc.adaptive_consistency import AdaptiveConsistency
 from keras_fc.feature_search import FeatureSearch
 from keras_fc.label_consistent import LabelConsistent
 from keras_fc.loss_term import Contraction
 from keras_fc.numerics import check_strength, wide_dtype
 from keras_fc.regularized_model import RegularizedModel, refuse_wrapped
 from keras_fc.terms import Term, terms_inside
-
-RECIPE_CONSISTENCY = 0.05
 
 
 def regularize(
@@ -28,7 +27,8 @@ def regularize(
 
     `model` keeps its config, and the result trains that model's own weights, in one forward pass
     a step. With a strength given, the other loss is off. With neither, the recipe applies: label
-    consistency at its defaults. `get_strengths()` and `summary()` show what is in use.
+    consistency that sets its own strength in each step, and logs it as `consistency_strength`.
+    `get_strengths()` and `summary()` show what is in use; for the recipe, its upper limit.
 
     The default feature is the input of the head (the last Dense or 1×1 convolution), before any
     dropout and reshapes. Contraction also steps back over one activation, fused or separate,
@@ -56,22 +56,21 @@ def regularize(
     ...     keras.layers.Dense(3, activation="softmax"),
     ... ])
     >>> keras_fc.regularize(net).get_strengths()
-    {'consistency': {'hidden': 0.05}}
+    {'consistency': {'hidden': 30.0}}
     >>> keras_fc.regularize(net, contraction=1.0).get_strengths()
     {'contraction': {'hidden': 1.0}}
     """
     if not isinstance(model, keras.Model):
         raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
     refuse_wrapped(model)
-    if contraction is None and consistency is None:
-        if any(term.kind == "consistency" for term in terms_inside(model)):
-            raise ValueError(
-                "The model has a `LabelConsistent` layer already, and the recipe would add a "
-                f"second. Use `keras_fc.RegularizedModel(model)`. Received: model {model.name!r}"
-            )
-        consistency = RECIPE_CONSISTENCY
+    is_recipe = contraction is None and consistency is None
+    if is_recipe and any(term.kind == "consistency" for term in terms_inside(model)):
+        raise ValueError(
+            "The model has a `LabelConsistent` layer already, and the recipe would add a "
+            f"second. Use `keras_fc.RegularizedModel(model)`. Received: model {model.name!r}"
+        )
     contractions = _by_layer("contraction", contraction, layer)
-    consistencies = _by_layer("consistency", consistency, layer)
+    consistencies = {layer: None} if is_recipe else _by_layer("consistency", consistency, layer)
     if layer is not None and layer not in (*contractions, *consistencies):
         raise ValueError(
             "`layer` has no effect where every strength is a dict by layer name. "
@@ -88,7 +87,10 @@ def regularize(
         feature, shape = search.find(name, before_activation=False)
         if not isinstance(loss, LabelConsistent):
             classes = search.num_classes() if num_classes is None else num_classes
-            loss = LabelConsistent(classes, loss, dtype=dtype)
+            if loss is None:
+                loss = AdaptiveConsistency(classes, dtype=dtype)
+            else:
+                loss = LabelConsistent(classes, loss, dtype=dtype)
         elif num_classes not in (None, loss.num_classes):
             raise ValueError(
                 f"`num_classes` must match the {loss.num_classes} of the `LabelConsistent`. "

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import keras
 
 from keras_fc import layer_tree
+from keras_fc.adaptive_consistency import AdaptiveConsistency
 from keras_fc.feature import Feature
 from keras_fc.feature_contraction import FeatureContraction
 from keras_fc.interception import unpatched
@@ -34,6 +35,10 @@ class Term:
         return isinstance(self.loss, FeatureContraction)
 
     @property
+    def is_recipe(self) -> bool:
+        return isinstance(self.loss, AdaptiveConsistency)
+
+    @property
     def is_attached(self) -> bool:
         """Whether the loss was put on from outside, and is no part of the model itself."""
         return not self.is_drop_in and self.loss is not self.feature.layer
@@ -45,7 +50,8 @@ class Term:
     def describe(self) -> str:
         """Returns the term's line in a summary."""
         place = ", before its activation" if self.feature.point == "preactivation" else ""
-        line = f"{self.kind.capitalize()} at {self.name}{place}: strength {self.loss.strength:g}"
+        strength = f"{'set in training, up to ' if self.is_recipe else ''}{self.loss.strength:g}"
+        line = f"{self.kind.capitalize()} at {self.name}{place}: strength {strength}"
         if isinstance(self.loss, LabelConsistent) and self.loss.built:
             line += f", {self.loss.num_classes} classes, A of shape {self.loss.kernel.shape}"
         return line

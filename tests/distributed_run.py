@@ -35,6 +35,7 @@ elif ENGINE == "ddp":
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
+import recipe_oracle  # noqa: E402
 import support  # noqa: E402
 
 import keras_fc  # noqa: E402
@@ -56,6 +57,15 @@ def check_fit(make=support.regularized, share=lambda batch: batch):
     with pytest.raises(ValueError, match="Received: label=3"):
         support.fit(model, support.Batches([share((x[:8], np.full(8, 3)))]))
     support.assert_weights(model, expected[0])
+
+
+def check_recipe(make=support.with_recipe, share=lambda batch: batch, **devices):
+    x, y = support.learnable(48)
+    steps = support.batches(x, y, 8) * 2
+    model = seeded(make)
+    weights, logs = recipe_oracle.sgd(support.weights_of(model), steps, **devices)
+    history = support.fit(model, support.Batches([share(batch) for batch in steps]))
+    support.assert_trained_as(model, history, (weights, logs), atol=2e-5)
 
 
 def own_half(batch):
@@ -81,6 +91,7 @@ def check_mirrored():
         return in_scope
 
     check_fit(mirrored(support.regularized))
+    check_recipe(mirrored(support.with_recipe), replicas=2)
     x, y = support.data(16)
     one = seeded(with_synchronized_batch_norm)
     two = seeded(mirrored(with_synchronized_batch_norm))
@@ -97,11 +108,13 @@ if ENGINE == "mirrored":
     check_mirrored()
 elif ENGINE == "ddp":
     check_fit(share=own_half)
+    check_recipe(share=own_half, replicas=2, own_state_of=RANK)
     torch.distributed.destroy_process_group()
 else:
     devices = keras.distribution.list_devices("cpu")
     assert len(devices) == 2
     distribution = keras.distribution.DataParallel(devices=devices, auto_shard_dataset=False)
     keras.distribution.set_distribution(distribution)
-    check_fit(share=own_half) if ENGINE == "jax_processes" else check_fit()
+    for check in (check_fit, check_recipe):
+        check(share=own_half) if ENGINE == "jax_processes" else check()
 print("agrees with one device")

@@ -34,6 +34,11 @@ def data(samples=8, seed=0):
     return x, rng.permutation(np.arange(samples) % CLASSES)
 
 
+def learnable(samples=32, seed=0):
+    x, y = data(samples, seed)
+    return x + 2 * np.eye(INPUTS, dtype="float32")[y], y
+
+
 def batches(x, y, size):
     return [(x[start : start + size], y[start : start + size]) for start in range(0, len(x), size)]
 
@@ -81,12 +86,20 @@ def regularized(interface="regularize", **options):
     return compiled(model, **options)
 
 
+def with_recipe(**options):
+    net, rng = plain_net(), np.random.default_rng(0)
+    # The same weights on every back end, with a feature that keeps what the inputs hold.
+    net.set_weights([rng.normal(scale=0.2, size=w.shape) for w in net.weights])
+    net.get_layer("fc").kernel.assign_add(np.eye(INPUTS, HIDDEN, dtype="float32"))
+    return compiled(keras_fc.regularize(net), **options)
+
+
 def variables_of(model):
     fc, head = model.get_layer("fc"), model.get_layer("head")
     variables = {"w1": fc.kernel, "b1": fc.bias, "w2": head.kernel, "b2": head.bias}
     known = {id(variable) for variable in variables.values()}
-    for variable in model.trainable_weights:
-        if id(variable) not in known:
+    for variable in model.weights:
+        if id(variable) not in known and variable.name == "kernel":
             variables["a"] = variable
     return variables
 

@@ -60,6 +60,7 @@ def lazily_built():
 MODELS = {
     "layers": lambda: with_adam(support.regularized("layers")),
     "regularize": lambda: with_adam(support.regularized()),
+    "recipe": lambda: with_adam(support.with_recipe()),
     "subclassed": lambda: with_adam(keras_fc.regularize(built(Unnamed()))),
     "compiled inside": lambda: with_adam(keras_fc.regularize(with_adam(built(Subclassed())))),
     "shared optimizer": sharing_its_optimizer,

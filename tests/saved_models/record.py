@@ -17,7 +17,7 @@ MODELS = {
         contraction={"fc": 0.7, "head": 0.1},
         consistency=keras_fc.LabelConsistent(3, 0.2, units=[1, 3, 2]),
     ),
-    "subclassed": lambda: keras_fc.regularize(built(Subclassed())),
+    "subclassed": lambda: keras_fc.regularize(built(Subclassed()), consistency=0.05),
 }
 
 if __name__ == "__main__":
