@@ -75,12 +75,12 @@ def all_digits(npz: Path | None = None) -> tuple[Digits, Digits]:
     return train, test
 
 
-def shuffled_batches(digits: Digits, seed: int) -> Iterator[Digits]:
+def shuffled_batches(digits: Digits, seed: int, batch_size: int = BATCH_SIZE) -> Iterator[Digits]:
     """Yields batches for ever, so that training is counted in steps, as the paper counts it."""
     x, y = digits
     rng = np.random.default_rng(seed)
     while True:
-        for rows in np.array_split(rng.permutation(len(x)), math.ceil(len(x) / BATCH_SIZE)):
+        for rows in np.array_split(rng.permutation(len(x)), math.ceil(len(x) / batch_size)):
             yield x[rows], y[rows]
 
 
