@@ -25,7 +25,7 @@ from keras_fc.stand_in import delegated, load_inner_model, refuse_custom_trainin
 from keras_fc.stripping import strip
 from keras_fc.terms import KINDS, Strengths, Term, change_strengths, terms_inside
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass

@@ -18,14 +18,15 @@ MODELS = {
         consistency=keras_fc.LabelConsistent(3, 0.2, units=[1, 3, 2]),
     ),
     "subclassed": lambda: keras_fc.regularize(built(Subclassed()), consistency=0.05),
+    "recipe": lambda: keras_fc.regularize(support.with_recipe().model),
 }
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
     x, y = support.data()
-    for name, make in MODELS.items():
-        model = support.compiled(make(), optimizer=keras.optimizers.Adam(0.05))
+    for name in sys.argv[2:] or MODELS:
+        model = support.compiled(MODELS[name](), optimizer=keras.optimizers.Adam(0.05))
         support.fit(model, x, y, epochs=2)
         model.set_strengths(consistency=0.3)
         path = folder / f"{name}-{support.BACKEND}-keras{keras.version()}.keras"
