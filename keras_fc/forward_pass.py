@@ -22,6 +22,8 @@ class Targets:
     labels: Tensor | None = None
     sample_weight: Tensor | None = None
     ignore_class: int | None = None
+    # The number of outputs that the task's loss is a mean over, where cross-entropy is a sum.
+    averaged_outputs: int = 1
 
 
 class ForwardPass:
@@ -105,6 +107,8 @@ class ForwardPass:
                         reading.mask,
                         targets.ignore_class,
                     )
+                    if term.is_recipe and targets.averaged_outputs > 1:
+                        loss = loss / targets.averaged_outputs  # Or it would drown the task.
                 else:
                     loss = term.loss.penalty(reading.value, reading.mask)
                 losses[term.kind] = losses[term.kind] + loss if term.kind in losses else loss

@@ -13,6 +13,11 @@ from keras import ops
 from keras_fc.forward_pass import Targets
 from keras_fc.numerics import Tensor, widen
 
+_MEANS_OVER_OUTPUTS = {
+    *("binarycrossentropy", "binaryfocalcrossentropy", "hinge", "squaredhinge"),
+    *("huber", "logcosh", "meanabsoluteerror", "meansquarederror", "poisson"),
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierOutput:
@@ -66,7 +71,9 @@ class ClassifierOutput:
         ignore_class = settings.get("ignore_class")
         if weights is not None and settings.get("reduction") == "mean_with_sample_weight":
             weights = _with_mean_one(weights, labels, ignore_class)
-        return Targets(labels, weights, ignore_class)
+        shape = getattr(labels, "shape", ())
+        is_mean = len(shape) == 2 and _name_of(self.pick(loss)) in _MEANS_OVER_OUTPUTS
+        return Targets(labels, weights, ignore_class, (shape[1] or 1) if is_mean else 1)
 
 
 def _is_number(value: Any) -> bool:
@@ -82,6 +89,12 @@ def _choices(model: keras.Model) -> list[ClassifierOutput]:
         ClassifierOutput(names, index)
         for index, names in enumerate(zip(keys, layer_names, strict=False))
     ]
+
+
+def _name_of(loss: Any) -> str:
+    """Returns one name for a loss, whether it is given as text, a function or an object."""
+    loss = keras.losses.get(loss) if isinstance(loss, str) else getattr(loss, "func", loss)
+    return getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
 
 
 def _settings(loss: Any) -> Mapping[str, Any]:

@@ -59,6 +59,20 @@ def test_soft_labels():
     assert_trained_as(model, fit(model, x, soft, batch_size=8), expected, ATOL)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    ["bce", "mse", keras.losses.hinge, keras.losses.BinaryCrossentropy(name="tags")],
+    ids=str,
+)
+def test_a_task_loss_that_is_a_mean_over_classes_is_not_drowned(loss):
+    x, y = learnable()
+    tags = np.eye(3)[y]
+    model = with_recipe(loss=loss, optimizer=keras.optimizers.SGD(0.0))
+    _, logs = expected_after(model, support.batches(x, tags, 8), learning_rate=0)
+    history = fit(model, x, tags, batch_size=8)
+    assert history["consistency_loss"] == pytest.approx([logs["consistency_loss"] / 3], rel=1e-4)
+
+
 def test_sample_weights_and_unlabelled_samples():
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     model = with_recipe(loss=loss)
