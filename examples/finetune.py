@@ -1,5 +1,6 @@
 """Fine-tune VGG16, ResNet50 or a KerasHub preset on your images, as Li and Maki do.
 
+    python examples/finetune.py photos/ --recipe
     python examples/finetune.py photos/ --contraction
     python examples/finetune.py photos/ --network vgg16 --dropout --contraction 0.1
     python examples/finetune.py oxford_flowers102 --last-stage --cache runs/cache --epochs 10
@@ -135,9 +136,9 @@ class Finetuning:
         for weight in model.trainable_weights:
             if args.weight_decay and len(weight.shape) > 1:
                 weight.regularizer = keras.regularizers.L2(args.weight_decay / 2)
-        if args.contraction is None and args.consistency is None:
+        if args.contraction is None and args.consistency is None and not args.recipe:
             return model
-        # The one line that brings in both methods.
+        # The one line that brings in both methods or, with no strength, the recipe.
         return keras_fc.regularize(
             model,
             contraction=args.contraction,
@@ -180,6 +181,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--output", type=Path, default="runs/finetune", help="default: %(default)s")
     for name in REGULARIZERS:
         add(f"--{name.replace('_', '-')}", type=float, nargs="?", const=PAPER_VALUE, metavar="X")
+    add("--recipe", action="store_const", const=True, help="let keras_fc set the strength")
     add("--last-stage", action="store_true", help="freeze all earlier stages, as a CPU needs")
     add(
         "--cache",
@@ -209,6 +211,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     for name in ("epochs", "batch_size", "image_size", "learning_rate", "head_learning_rate"):
         if not 0 < getattr(args, name) < float("inf"):
             parser.error(f"--{name.replace('_', '-')} must be positive: {getattr(args, name)}")
+    if args.recipe and (args.contraction, args.consistency) != (None, None):
+        parser.error("--recipe sets its own strength: leave out --contraction and --consistency")
     if args.cache and not args.last_stage:
         parser.error("--cache needs --last-stage")
     args.weights = None if args.weights == "none" else args.weights

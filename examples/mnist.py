@@ -84,18 +84,23 @@ def shuffled_batches(digits: Digits, seed: int, batch_size: int = BATCH_SIZE) ->
             yield x[rows], y[rows]
 
 
-def train(
-    model: keras.Model, digits: Digits, test: Digits, steps: int, seed: int
-) -> dict[int, float]:
-    """Trains with the paper's optimizer. Returns the test error in percent, by step."""
+def compiled(model: keras.Model) -> keras.Model:
+    """Returns `model` with the paper's optimizer."""
     model.compile(
         optimizer=keras.optimizers.SGD(learning_rate=0.01, momentum=0.9),
         loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy"],
     )
+    return model
+
+
+def train(
+    model: keras.Model, digits: Digits, test: Digits, steps: int, seed: int
+) -> dict[int, float]:
+    """Trains, and returns the test error in percent, by step."""
     # The test digits only draw the curve: they choose nothing, and the last step is reported.
     points = math.gcd(steps, CURVE_POINTS)
-    history = model.fit(
+    history = compiled(model).fit(
         shuffled_batches(digits, seed),
         steps_per_epoch=steps // points,
         epochs=points,

@@ -1,5 +1,6 @@
 """Feature contraction and label consistency for Keras 3."""
 
+from keras_fc.diagnostics import Diagnostics
 from keras_fc.extraction import feature_extractor
 from keras_fc.feature_contraction import FeatureContraction
 from keras_fc.label_consistent import LabelConsistent
@@ -7,9 +8,10 @@ from keras_fc.regularized_model import RegularizedModel
 from keras_fc.regularizing import regularize
 from keras_fc.stripping import strip
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
+    "Diagnostics",
     "FeatureContraction",
     "LabelConsistent",
     "RegularizedModel",

@@ -11,7 +11,7 @@ from keras_fc.interception import intercepting
 from keras_fc.label_consistent import LabelConsistent
 from keras_fc.numerics import Tensor
 from keras_fc.regularized_model import RegularizedModel
-from keras_fc.stand_in import StandIn, load_inner_model
+from keras_fc.stand_in import StandIn, check_model, load_inner_model
 from keras_fc.terms import Term, terms_inside
 
 
@@ -38,8 +38,7 @@ def feature_extractor(
     >>> keras_fc.feature_extractor(model).predict(np.ones((5, 4)), verbose=0).shape
     (5, 6)
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
+    check_model(model)
     if isinstance(model, RegularizedModel):
         terms, model = list(model.terms), model.model
     else:

@@ -61,6 +61,17 @@ class FeatureSearch:
             raise ValueError(f"`num_classes` must be given. Received: output shape {shape}")
         return max(width, 2)
 
+    def around_head(self) -> tuple[Feature, Feature, int]:
+        """Returns the head's input, its logits and its width."""
+        head = self._head()
+        if head is None or not is_vector(head.input_shape):
+            raise ValueError(
+                "The model must end in a Dense or 1×1 convolution head that takes one vector a "
+                f"sample. Received: model {self._trace.model.name!r}"
+            )
+        logits = self._output_of(self._run_once(head), before_activation=True).feature
+        return Feature(head.route, "input"), logits, _head_width(head.layer) or 1
+
     def _classifier(self) -> ClassifierOutput:
         return ClassifierOutput.of(self._trace.model, self._output)
 

@@ -71,7 +71,7 @@ class ClassifierOutput:
         ignore_class = settings.get("ignore_class")
         if weights is not None and settings.get("reduction") == "mean_with_sample_weight":
             weights = _with_mean_one(weights, labels, ignore_class)
-        shape = getattr(labels, "shape", ())
+        shape: Any = getattr(labels, "shape", ())
         is_mean = len(shape) == 2 and _name_of(self.pick(loss)) in _MEANS_OVER_OUTPUTS
         return Targets(labels, weights, ignore_class, (shape[1] or 1) if is_mean else 1)
 

@@ -101,6 +101,11 @@ class RegularizedModel(CheckedTrainer):
         """Each loss in use, with the feature that it acts on."""
         return (*self._plan.attached, *terms_inside(self.model))
 
+    @property
+    def classifier_output(self) -> str | int | None:
+        """The `output` that the model was made with."""
+        return self._output
+
     def get_strengths(self) -> dict[str, dict[str, float]]:
         """Returns the strengths in use, such as `{"contraction": {"fc2": 0.01}}`."""
         jax_state.sync(self)

@@ -11,6 +11,7 @@ from keras_fc.label_consistent import LabelConsistent
 from keras_fc.loss_term import Contraction
 from keras_fc.numerics import check_strength, wide_dtype
 from keras_fc.regularized_model import RegularizedModel, refuse_wrapped
+from keras_fc.stand_in import check_model
 from keras_fc.terms import Term, terms_inside
 
 
@@ -60,8 +61,7 @@ def regularize(
     >>> keras_fc.regularize(net, contraction=1.0).get_strengths()
     {'contraction': {'hidden': 1.0}}
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
+    check_model(model)
     refuse_wrapped(model)
     is_recipe = contraction is None and consistency is None
     if is_recipe and any(term.kind == "consistency" for term in terms_inside(model)):

@@ -18,6 +18,12 @@ _FEEDING_METHODS = (
 )
 
 
+def check_model(model: Any) -> None:
+    """Raises unless `model` is a Keras model."""
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
+
+
 def pipeline_class(model: keras.Model) -> type | None:
     """Returns the class whose `fit` and `predict` run a KerasHub task's preprocessor."""
     classes = reversed(type(model).__mro__)
@@ -69,8 +75,7 @@ class StandIn(keras.Model):
     input_shape = delegated("input_shape")
 
     def __init__(self, model: keras.Model, **kwargs: Any) -> None:
-        if not isinstance(model, keras.Model):
-            raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
+        check_model(model)
         # With the inner policy, `compile` scales the loss exactly when it would for `model`.
         kwargs.setdefault("dtype", model.dtype_policy)
         super().__init__(autocast=False, **kwargs)

@@ -10,7 +10,7 @@ from keras_fc import layer_tree
 from keras_fc.feature import first_argument
 from keras_fc.feature_contraction import FeatureContraction
 from keras_fc.label_consistent import LabelConsistent
-from keras_fc.stand_in import StandIn
+from keras_fc.stand_in import StandIn, check_model
 from keras_fc.tracing import symbolic_inputs
 
 
@@ -35,8 +35,7 @@ def strip(model: keras.Model) -> keras.Model:
     >>> [layer.name for layer in keras_fc.strip(keras_fc.RegularizedModel(net)).layers]
     ['hidden', 'head']
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a `keras.Model`. Received: model={model!r}")
+    check_model(model)
     if not model.built:
         raise ValueError(
             "`strip` needs a built model: train it or call it once. "

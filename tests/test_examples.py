@@ -2,6 +2,7 @@ import json
 import re
 
 import backbones
+import figures
 import finetune
 import image_batches
 import image_sources
@@ -21,6 +22,23 @@ pytestmark = pytest.mark.slow
 def test_mnist_net_is_table_1():
     kernels = [w.shape for w in mnist.mnist_net().weights if len(w.shape) > 1]
     assert kernels == [(5, 5, 1, 32), (5, 5, 32, 64), (7 * 7 * 64, 1024), (1024, 10)]
+
+
+@pytest.mark.slow
+@support.only_on("torch")  # The other back ends take long to compile its twelve models.
+def test_figures_example_saves_each_figure(tmp_path, monkeypatch):
+    digits = (
+        np.random.default_rng(0).integers(256, size=(10, 28, 28, 1), dtype="uint8"),
+        np.arange(10),
+    )
+    monkeypatch.setattr(mnist, "few_digits", lambda: (digits, digits))
+    figures.main(["--steps", "10", "--output", str(tmp_path)])
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "softmax",
+        "training",
+        "sparsity",
+        "codes",
+    }
 
 
 def test_mnist_example_prints_a_table_and_saves_a_plot(tmp_path, capsys):
@@ -70,6 +88,14 @@ def test_finetuning_with_everything_saves_a_plain_model_that_knows_the_classes(c
     for layer in backbones.all_layers(model):
         if isinstance(layer, layers.BatchNormalization):
             assert [set(weight) for weight in layer.get_weights()] == [{1}, {0}, {0}, {1}]
+
+
+def test_finetuning_with_the_recipe(command, tmp_path):
+    finetune.main([*command, "--recipe", "--epochs", "3", "--output", str(tmp_path)])
+    *_, last_epoch = json.loads((tmp_path / "finetuning/log.json").read_text())
+    assert last_epoch["consistency_strength"] > 0
+    with pytest.raises(SystemExit):
+        finetune.parse([*command, "--recipe", "--contraction"])
 
 
 def test_an_interrupted_run_resumes_and_other_settings_are_refused(command, tmp_path, monkeypatch):

@@ -1,0 +1,94 @@
+"""A model that measures another model's feature and head, sample by sample."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fc.feature import Reading
+from keras_fc.feature_search import FeatureSearch
+from keras_fc.interception import intercepting
+from keras_fc.labels import LabelSpace
+from keras_fc.masks import spread_mask
+from keras_fc.numerics import Tensor, widen
+from keras_fc.regularized_model import RegularizedModel
+from keras_fc.stand_in import StandIn
+
+
+class Probe(StandIn):
+    """Predicts a dict with a row for each sample.
+
+    `powers` has the sums of the feature's powers 0 to 3 before its activation, `zeros` the number
+    of zeros after it and of values in all, `head_input_norm` is that norm, and
+    `log_probabilities` has one value a class.
+    """
+
+    predicts_as_model = False
+
+    def __init__(
+        self, model: keras.Model, layer: str | None = None, output: str | int | None = None
+    ) -> None:
+        if isinstance(model, RegularizedModel):
+            model, output = model.model, model.classifier_output if output is None else output
+        super().__init__(model)
+        search = FeatureSearch(model, output)
+        before, after = (search.find(layer, place).feature for place in (True, False))
+        head_input, logits, self.head_width = search.around_head()
+        self._features = (before, after, head_input, logits)
+        self.num_classes = max(self.head_width, 2)
+
+    def call(self, inputs: Any) -> dict[str, Tensor]:
+        readings: dict[Any, list[Reading]] = {feature: [] for feature in self._features}
+        with intercepting([hook for f, found in readings.items() for hook in f.hooks(found)]):
+            self.model(inputs, training=False)
+        before, after, head_input, logits = (f.single(readings[f]) for f in self._features)
+
+        z, scores = widen(before.value), widen(logits.value)
+        scores = ops.reshape(scores, (-1, scores.shape[-1]))
+        if scores.shape[-1] == 1:  # A sigmoid is the softmax of its input and zero.
+            scores = ops.concatenate([ops.zeros_like(scores), scores], axis=1)
+        is_zero = ops.cast(ops.equal(after.value, 0), z.dtype)
+        return {
+            "powers": _sums([ops.ones_like(z), z, z * z, z * z * z], before.mask),
+            "zeros": _sums([is_zero, ops.ones_like(is_zero)], after.mask),
+            "head_input_norm": ops.sqrt(_sums([ops.square(widen(head_input.value))], None)[:, 0]),
+            "log_probabilities": ops.log_softmax(scores),
+        }
+
+
+def _sums(parts: list[Tensor], mask: Tensor | None) -> Tensor:
+    """Returns each sample's sum over unmasked entries, with a column for each part."""
+    if mask is not None:
+        parts = [ops.where(spread_mask(mask, part), part, ops.zeros_like(part)) for part in parts]
+    return ops.stack([ops.sum(part, axis=list(range(1, len(part.shape)))) for part in parts], 1)
+
+
+def check_samples(x: Any, y: Any) -> None:
+    """Raises unless `x` and `y` are arrays with a row for each sample."""
+    parts = [*keras.tree.flatten(x), y]
+    if not all(hasattr(part, "shape") for part in keras.tree.flatten(x)) or y is None:
+        raise TypeError(
+            "`x` and `y` must be arrays, since a stream may not keep the order of `y`. "
+            f"Received: x of type {type(x).__name__}, y of type {type(y).__name__}"
+        )
+    if len(lengths := {len(part) for part in parts}) > 1 or 0 in lengths:
+        raise ValueError(
+            "`x` and `y` must hold the same number of samples, at least one. "
+            f"Received: lengths {[len(part) for part in parts]}"
+        )
+
+
+def class_shares(y: Any, num_classes: int) -> np.ndarray:
+    """Returns checked labels as one probability a class."""
+    labels = np.asarray(ops.convert_to_numpy(y) if ops.is_tensor(y) else y)
+    space = LabelSpace(num_classes)
+    space.check(labels)
+    codes = space.codes(ops.convert_to_tensor(labels.astype("float32")), np.arange(num_classes))
+    shares = ops.convert_to_numpy(codes)
+    if not np.allclose(totals := shares.sum(axis=1), 1, atol=1e-3):
+        raise ValueError(
+            "Each label must be one class, or probabilities that sum to 1, as for a softmax. "
+            f"Received: a label that sums to {totals[np.argmax(np.abs(totals - 1))]:g}"
+        )
+    return shares
