@@ -84,20 +84,21 @@ def with_layer(net: keras.Model) -> keras.Model:
     return keras_fc.RegularizedModel(keras.Model(net.inputs[0], outputs))
 
 
-def contenders(workload: Workload) -> dict[str, keras.Model]:
-    return {
-        "plain": workload.make(),
-        "drop-in": with_drop_in(workload.make(), workload.contracted),
-        "regularize(contraction)": keras_fc.regularize(workload.make(), contraction=1.0),
-        "by hand": ConsistencyByHand(workload.make()),
-        "layer": with_layer(workload.make()),
-        "regularize(consistency)": keras_fc.regularize(workload.make(), consistency=0.05),
-        "recipe": keras_fc.regularize(workload.make()),
-    }
+RIVALS: dict[str, Callable[[Workload], keras.Model]] = {
+    "plain": lambda workload: workload.make(),
+    "by hand": lambda workload: ConsistencyByHand(workload.make()),
+}
+CONTENDERS: dict[str, Callable[[Workload], keras.Model]] = {
+    "drop-in": lambda workload: with_drop_in(workload.make(), workload.contracted),
+    "contraction": lambda workload: keras_fc.regularize(workload.make(), contraction=1.0),
+    "layer": lambda workload: with_layer(workload.make()),
+    "consistency": lambda workload: keras_fc.regularize(workload.make(), consistency=0.05),
+    "recipe": lambda workload: keras_fc.regularize(workload.make()),
+}
 
 
 def rival_of(name: str, operation: str) -> str:
-    is_consistency = name in ("layer", "regularize(consistency)")
+    is_consistency = name in ("layer", "consistency")
     return "by hand" if is_consistency and operation != "predict" else "plain"
 
 
@@ -132,9 +133,10 @@ def summary(ratios: np.ndarray, rng: np.random.Generator) -> str:
     return f"{np.median(ratios):.3f} ({low:.3f}–{high:.3f})"
 
 
-def run(name: str, operations: list[str], seconds: float) -> None:
+def run(name: str, contenders: list[str], operations: list[str], seconds: float) -> None:
     workload, rng = WORKLOADS[name], np.random.default_rng(0)
-    models = contenders(workload)
+    needed = {"plain", *contenders, *(rival_of(key, "fit") for key in contenders)}
+    models = {key: make(workload) for key, make in (RIVALS | CONTENDERS).items() if key in needed}
     samples = workload.batch_size * (workload.steps_a_round + 1)
     x = rng.normal(size=(samples, *models["plain"].input_shape[1:])).astype("float32")
     data = x, rng.integers(10, size=samples, dtype="int32")
@@ -154,13 +156,12 @@ def run(name: str, operations: list[str], seconds: float) -> None:
                 times[key].append(step_seconds(models[key], operation, data, workload.batch_size))
         cells = [
             summary(np.divide(times[key], times[rival_of(key, operation)]), rng)
-            for key in models
-            if key not in ("plain", "by hand")
+            for key in contenders
         ]
         plain = f"{1000 * np.median(times['plain']):.3g} ms × {len(times['plain'])}"
         print("|", " | ".join([name, keras.backend.backend(), operation, plain, *cells]), "|")
-        if operation == "fit":
-            ratios = np.divide(times["regularize(consistency)"], times["plain"])
+        if operation == "fit" and "consistency" in contenders:
+            ratios = np.divide(times["consistency"], times["plain"])
             print(f"{name}: consistency against the plain step, {summary(ratios, rng)}", flush=True)
 
 
@@ -179,17 +180,19 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workloads", nargs="+", choices=[*WORKLOADS, "regularize"])
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=OPERATIONS)
     parser.add_argument(
         "--seconds", type=float, default=90, help="for `fit`; the others get a third each"
     )
     args = parser.parse_args(argv)
-    print(
-        "| Network | Back end | Call | Plain step × rounds | Drop-in | `regularize`, contraction "
-        "| Layer | `regularize`, consistency | Recipe |\n" + "|---" * 9 + "|"
-    )
+    columns = ["Network", "Back end", "Call", "Plain step × rounds", *args.contenders]
+    print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
     for name in args.workloads:
-        time_regularize() if name == "regularize" else run(name, args.operations, args.seconds)
+        if name == "regularize":
+            time_regularize()
+        else:
+            run(name, args.contenders, args.operations, args.seconds)
 
 
 if __name__ == "__main__":
