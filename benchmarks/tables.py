@@ -78,7 +78,7 @@ def gains_table(comparisons: Sequence[Comparison]) -> str:
             row.title,
             interval(row.plain - row.recipe),
             interval(row.plain - row.best_rival),
-            f"{row.gain_ratio:.2f}".replace("-", "−"),
+            f"{row.gain_ratio:.2f}".replace("-", "−").replace("inf", "∞"),
             interval(row.recipe - row.best_rival),
             interval(row.half_length - row.best_rival),
         ]

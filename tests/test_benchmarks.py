@@ -65,3 +65,8 @@ def test_splits_share_no_sample(per_class):
 
 def test_the_interval_is_students():
     assert tables.interval(np.array([1.0, 2.0, 3.0])) == "2.00 ± 2.48"
+
+
+def test_the_published_tables_are_those_of_the_records():
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert tables.filled(page, records.read(records.FOLDER)) == page
