@@ -62,7 +62,7 @@ def test_soft_labels():
 @pytest.mark.parametrize(
     "loss",
     ["bce", "mse", keras.losses.hinge, keras.losses.BinaryCrossentropy(name="tags")],
-    ids=str,
+    ids=["bce", "mse", "function", "object"],
 )
 def test_a_task_loss_that_is_a_mean_over_classes_is_not_drowned(loss):
     x, y = learnable()
