@@ -8,7 +8,7 @@ from keras_fc.regularized_model import RegularizedModel
 from keras_fc.regularizing import regularize
 from keras_fc.stripping import strip
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Diagnostics",

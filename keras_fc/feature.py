@@ -8,7 +8,7 @@ import keras
 
 from keras_fc import layer_tree
 from keras_fc.interception import Hook
-from keras_fc.masks import mask_of
+from keras_fc.masks import mask_of, without_gradient
 from keras_fc.numerics import Tensor
 
 Point = Literal["input", "preactivation", "output"]
@@ -86,6 +86,28 @@ class Feature:
         if self.point == "preactivation":
             hooks.append(Hook(self.layer, "activation", on_activation))
         return [*hooks, call_hook(self.layer, on_call)]
+
+    def gradient_stops(self, readings: list[Reading]) -> list[Hook]:
+        """Returns hooks that keep the gradient of later layers from passing the feature.
+
+        Every reading keeps its gradient if these wrap the hooks on an output, and lie inside
+        those on an input.
+        """
+
+        def on_call(call: Callable, *args: Any, **kwargs: Any) -> Any:
+            if self.point != "input":
+                return without_gradient(call(*args, **kwargs))
+            if not args:
+                args = (kwargs.pop(next(iter(kwargs))),)
+            return call(without_gradient(args[0]), *args[1:], **kwargs)
+
+        def on_activity(regularizer: Callable, stopped: Tensor) -> Tensor:
+            return regularizer(readings[-1].value)
+
+        hooks = [call_hook(self.layer, on_call)]
+        if self.point != "input" and self.layer.activity_regularizer is not None:
+            hooks.append(Hook(self.layer, "activity_regularizer", on_activity))
+        return hooks
 
     def _output_masks(self, inputs: Any, input_mask: Any, outputs: Any) -> list[Tensor | None]:
         """Returns the masks that Keras is about to give the outputs."""

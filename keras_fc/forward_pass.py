@@ -43,15 +43,21 @@ class ForwardPass:
             elif not term.is_attached:
                 hooks.append(self._take_over(term))
             hooks += term.feature.hooks(readings)
+        for term, readings in self._readings.items():
+            if term.stops_task_gradient:
+                stops = term.feature.gradient_stops(readings)
+                hooks = [*stops, *hooks] if term.feature.point == "input" else [*hooks, *stops]
         with intercepting(hooks):
             return forward()
 
     def run_checking_frozen(self, forward: Callable[[], Any], model: keras.Model) -> Any:
         """As `run`, and warns of each feature that no trainable weight precedes."""
         trained: set[Term] = set()
+        followed: set[Term] = set()
 
         def on_trainable_layer(call: Callable, *args: Any, **kwargs: Any) -> Any:
-            trained.update(term for term, readings in self._readings.items() if not readings)
+            for term, readings in self._readings.items():
+                (followed if readings else trained).add(term)
             return call(*args, **kwargs)
 
         layers = [route[-1] for route in layer_tree.walk(model)]
@@ -64,6 +70,11 @@ class ForwardPass:
         with intercepting(hooks):
             outputs = self.run(forward)
         for term, readings in self._readings.items():
+            if term.stops_task_gradient and readings and term not in followed:
+                raise ValueError(
+                    "`stop_task_gradient` needs a trainable head after the feature, or nothing "
+                    f"would learn to predict the classes. Received: feature {term.feature.name!r}"
+                )
             if term not in trained and len(readings) == 1:
                 warnings.warn(
                     f"The {term.kind} loss at {term.feature.name!r} can't change the network, "

@@ -60,6 +60,8 @@ class LabelConsistent(LossTerm):
         kernel_initializer: The initializer of `A`. Its random start does much of the work.
         ignore_class: A class id that marks unlabelled samples, which the mean leaves out. A
             `RegularizedModel` takes it from the compiled loss by default.
+        stop_task_gradient: Whether to train the earlier layers by this loss alone, as LCNN-1
+            does. The task's loss then trains only the later layers, so the head still predicts.
 
     Call arguments:
         inputs: The feature `x`, of shape (batch, ...). Masked entries count as zero.
@@ -89,6 +91,7 @@ class LabelConsistent(LossTerm):
         units: int | Sequence[int] | None = None,
         kernel_initializer: Any = "glorot_uniform",
         ignore_class: int | None = None,
+        stop_task_gradient: bool = False,
         **kwargs: Any,
     ) -> None:
         if not _is_integer(num_classes) or num_classes < 2:
@@ -105,6 +108,7 @@ class LabelConsistent(LossTerm):
         self.units = _check_units(units, self.num_classes)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.ignore_class = None if ignore_class is None else int(ignore_class)
+        self.stop_task_gradient = bool(stop_task_gradient)
         self.supports_masking = True
         # A compiled step can't raise, so it leaves a bad label here. Zero is never one.
         self._bad_label = self.add_weight(
@@ -160,9 +164,10 @@ class LabelConsistent(LossTerm):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
-        if labels is not None or training:
-            self.add_loss(self.penalty(inputs, labels, sample_weight, mask_of(inputs)))
-        return inputs
+        if labels is None and not training:
+            return inputs
+        self.add_loss(self.penalty(inputs, labels, sample_weight, mask_of(inputs)))
+        return ops.stop_gradient(inputs) if self.stop_task_gradient else inputs
 
     def transform(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns `A x`, of shape (batch, units), in at least float32."""
@@ -272,6 +277,7 @@ class LabelConsistent(LossTerm):
             "units": list(self.units) if isinstance(self.units, Sequence) else self.units,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "ignore_class": self.ignore_class,
+            "stop_task_gradient": self.stop_task_gradient,
         }
 
 

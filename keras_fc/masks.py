@@ -1,4 +1,4 @@
-"""Reading Keras masks, which have no public accessor."""
+"""Reading and keeping Keras masks, which have no public accessor."""
 
 import functools
 from collections.abc import Callable
@@ -26,12 +26,26 @@ class _MaskReader(keras.layers.Layer):
         return layer_call
 
 
+class _GradientStop(_MaskReader):
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        return ops.stop_gradient(inputs)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return previous_mask
+
+
 _reader = functools.cache(_MaskReader)
+_stop = functools.cache(_GradientStop)
 
 
 def mask_of(x: Any) -> Any:
     """Returns the mask that travels with the tensor `x`, or `None`."""
     return _reader()(x)
+
+
+def without_gradient(x: Tensor) -> Tensor:
+    """As `ops.stop_gradient`, which would drop the mask."""
+    return _stop()(x)
 
 
 def spread_mask(mask: Tensor, x: Tensor) -> Tensor:

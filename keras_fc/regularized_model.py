@@ -25,7 +25,7 @@ from keras_fc.stand_in import delegated, load_inner_model, refuse_custom_trainin
 from keras_fc.stripping import strip
 from keras_fc.terms import KINDS, Strengths, Term, change_strengths, terms_inside
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass
@@ -163,8 +163,8 @@ class RegularizedModel(CheckedTrainer):
 
         forward_pass = ForwardPass(self._plan.terms, bool(training))
         if training and not self._plan.frozen_checked:
-            self._plan.frozen_checked = True
             outputs = forward_pass.run_checking_frozen(forward, self.model)
+            self._plan.frozen_checked = True
         else:
             outputs = forward_pass.run(forward)
         if step is None:
@@ -224,7 +224,8 @@ class RegularizedModel(CheckedTrainer):
         others = [ops.sum(loss) for loss in self.losses]
         if self.loss is None and not others:
             raise ValueError(
-                "`compile` needs a `loss`, or the head would stay untrained. Received: loss=None"
+                "`compile` needs a `loss`, or the head would stay untrained. To train the feature "
+                "by label consistency alone, use `stop_task_gradient=True`. Received: loss=None"
             )
         # The terms join here, as `add_loss` is wrong beside synchronized BatchNormalization.
         losses = step.forward_pass.losses(self._targets(y, sample_weight))

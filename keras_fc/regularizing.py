@@ -23,6 +23,7 @@ def regularize(
     layer: str | None = None,
     num_classes: int | None = None,
     output: str | int | None = None,
+    stop_task_gradient: bool = False,
 ) -> RegularizedModel:
     """Puts feature contraction, label consistency or both on a built model.
 
@@ -44,6 +45,9 @@ def regularize(
             Contraction acts before that layer's own activation, and consistency after it.
         num_classes: The number of classes. The default is the width of the head.
         output: The name or position of the classifier's output, where there are several.
+        stop_task_gradient: Whether to keep the task's loss from training the layers up to the
+            label-consistent feature, as LCNN-1 does. It still trains the head. This needs a
+            `consistency` strength.
 
     Returns:
         An uncompiled `RegularizedModel`.
@@ -76,6 +80,15 @@ def regularize(
             "`layer` has no effect where every strength is a dict by layer name. "
             f"Received: layer={layer!r}"
         )
+    strengths = consistencies.values()
+    if stop_task_gradient and (
+        consistency is None
+        or any(isinstance(s, LabelConsistent) and not s.stop_task_gradient for s in strengths)
+    ):
+        raise ValueError(
+            "`stop_task_gradient` needs a `consistency` strength; a `LabelConsistent` takes the "
+            f"argument itself. Received: consistency={consistency!r}"
+        )
 
     search = FeatureSearch(model, output)
     dtype = wide_dtype(model.variable_dtype)
@@ -90,7 +103,9 @@ def regularize(
             if loss is None:
                 loss = AdaptiveConsistency(classes, dtype=dtype)
             else:
-                loss = LabelConsistent(classes, loss, dtype=dtype)
+                loss = LabelConsistent(
+                    classes, loss, stop_task_gradient=stop_task_gradient, dtype=dtype
+                )
         elif num_classes not in (None, loss.num_classes):
             raise ValueError(
                 f"`num_classes` must match the {loss.num_classes} of the `LabelConsistent`. "

@@ -39,6 +39,10 @@ class Term:
         return isinstance(self.loss, AdaptiveConsistency)
 
     @property
+    def stops_task_gradient(self) -> bool:
+        return isinstance(self.loss, LabelConsistent) and self.loss.stop_task_gradient
+
+    @property
     def is_attached(self) -> bool:
         """Whether the loss was put on from outside, and is no part of the model itself."""
         return not self.is_drop_in and self.loss is not self.feature.layer
@@ -54,7 +58,7 @@ class Term:
         line = f"{self.kind.capitalize()} at {self.name}{place}: strength {strength}"
         if isinstance(self.loss, LabelConsistent) and self.loss.built:
             line += f", {self.loss.num_classes} classes, A of shape {self.loss.kernel.shape}"
-        return line
+        return line + (", the task's gradient stopped" if self.stops_task_gradient else "")
 
 
 def terms_inside(model: keras.Model) -> list[Term]:

@@ -49,7 +49,9 @@ class Result:
     gradients: dict
 
 
-def two_layer_net(weights, x, y, eta_c=0.0, alpha=0.0, sample_weight=None, ignore_class=None):
+def two_layer_net(
+    weights, x, y, eta_c=0.0, alpha=0.0, sample_weight=None, ignore_class=None, lcnn_1=False
+):
     """x → Dense → z → ReLU → h → Dense → softmax, with z contracted and h label-consistent."""
     weights = {name: value.astype("float64") for name, value in weights.items()}
     w1, b1, w2, b2 = (weights[name] for name in ("w1", "b1", "w2", "b2"))
@@ -73,7 +75,7 @@ def two_layer_net(weights, x, y, eta_c=0.0, alpha=0.0, sample_weight=None, ignor
             dlogits = share * (softmax * target.sum() - target)  # Equation 2.
             gradients["w2"] += np.outer(h, dlogits)
             gradients["b2"] += dlogits
-            dh = w2 @ dlogits
+            dh = np.zeros_like(h) if lcnn_1 else w2 @ dlogits
             if "a" in weights:
                 error = h @ weights["a"] - code(y[n], even_blocks(weights["a"].shape[1], classes))
                 losses["consistency_loss"] += share * alpha * error @ error

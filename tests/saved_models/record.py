@@ -19,6 +19,9 @@ MODELS = {
     ),
     "subclassed": lambda: keras_fc.regularize(built(Subclassed()), consistency=0.05),
     "recipe": lambda: keras_fc.regularize(support.with_recipe().model),
+    "lcnn1": lambda: keras_fc.regularize(
+        support.plain_net(), consistency=0.05, stop_task_gradient=True
+    ),
 }
 
 if __name__ == "__main__":
