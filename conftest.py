@@ -1,3 +1,14 @@
+import os
+
+# On a GPU: whole float32 products, which the oracles' tolerances assume, and memory left over for
+# the other test processes. The back ends read these on import.
+os.environ.update(
+    NVIDIA_TF32_OVERRIDE="0",
+    JAX_DEFAULT_MATMUL_PRECISION="highest",
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",
+    TF_FORCE_GPU_ALLOW_GROWTH="true",
+)
+
 import keras
 import numpy as np
 import pytest

@@ -9,6 +9,7 @@ shown here; `tables.py` reports the test errors.
 
 import argparse
 import functools
+import math
 from pathlib import Path
 
 import keras
@@ -16,16 +17,22 @@ import records
 import rivals
 import training
 from methods import Method
+from networks import finetune
+from paper_workloads import PAPER_WORKLOADS
 from records import Record, Run
 from splits import Splits
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
+
+
+def all_workloads() -> dict[str, Workload]:
+    return WORKLOADS | PAPER_WORKLOADS
 
 
 class Runner:
     """Runs what has no record yet."""
 
     def __init__(self, name: str, data: Path, folder: Path) -> None:
-        self.name, self.workload = name, WORKLOADS[name]
+        self.name, self.workload = name, all_workloads()[name]
         self.data, self.folder = data, folder
 
     @functools.cached_property
@@ -38,6 +45,7 @@ class Runner:
             return record
         results: Record = training.train(self.workload, self.splits, method, seed, steps)
         results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
+        results["device"] = "gpu" if finetune.has_gpu() else "cpu"
         return records.append(self.folder, run, results)
 
     def tuned_rivals(self) -> list[Method]:
@@ -50,7 +58,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("workloads", nargs="+", choices=WORKLOADS)
+    add("workloads", nargs="+", choices=all_workloads())
     add("--methods", nargs="+", required=True, help="plain, recipe, rivals, or as dropout=0.5")
     add("--seeds", nargs="+", type=int, default=[0])
     add("--length", type=float, default=1.0, help="the share of the workload's steps to run")
@@ -62,15 +70,15 @@ def main(argv: list[str] | None = None) -> None:
         methods = [Method.parse(text) for text in args.methods if text != "rivals"]
     except ValueError as error:
         parser.error(str(error))
-    if not 0 < args.length < float("inf"):
-        parser.error(f"--length must be positive. Received: {args.length}")
+    if not 0 <= args.length < float("inf"):
+        parser.error(f"--length must be zero or more. Received: {args.length}")
 
     for name in args.workloads:
         runner = Runner(name, args.data, args.records)
-        steps = max(1, round(args.length * runner.workload.steps))
+        steps = round(args.length * runner.workload.steps)
         for method in methods + (runner.tuned_rivals() if "rivals" in args.methods else []):
             done = [runner.record(method, seed, steps, args.redo) for seed in args.seeds]
-            errors = " ".join(f"{record['validation_error']:.2f}" for record in done)
+            errors = " ".join(f"{record.get('validation_error', math.nan):.2f}" for record in done)
             print(f"{name}, {method}, {steps} steps: validation error {errors}", flush=True)
 
 

@@ -3,6 +3,12 @@
 import dataclasses
 import math
 
+_EXCLUSIVE = (
+    {"recipe", "consistency", "consistency_alone"},
+    {"recipe", "contraction", "logit_contraction", "relu_contraction"},
+    {"kernel_term", "cross_term", "bias_term"},
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
@@ -12,6 +18,18 @@ class Method:
     contraction: float = 0
     consistency: float = 0
     recipe: bool = False
+    # The papers' weight decay, which is a term of the loss; `weight_decay` is the optimizer's.
+    l2: float = 0
+    # Contraction at other places, and each term of Li and Maki's equation 6.
+    logit_contraction: float = 0
+    relu_contraction: float = 0
+    kernel_term: float = 0
+    cross_term: float = 0
+    bias_term: float = 0
+    # LCNN-1: consistency at this strength, with the task's gradient stopped at the feature.
+    consistency_alone: float = 0
+    # In place of the workload's.
+    learning_rate: float = 0
 
     @classmethod
     def parse(cls, text: str) -> "Method":
@@ -25,8 +43,9 @@ class Method:
                     f"commas. Received: {text!r}"
                 )
             values[name] = float(value)
-        if "recipe" in parts and {"contraction", "consistency"} & set(values):
-            raise ValueError(f"The recipe sets its own strengths. Received: {text!r}")
+        for group in _EXCLUSIVE:
+            if len(group & {*values, *parts}) > 1:
+                raise ValueError(f"A method takes one of {sorted(group)}. Received: {text!r}")
         return cls(**values, recipe="recipe" in parts)
 
     def __str__(self) -> str:

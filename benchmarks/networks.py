@@ -5,9 +5,11 @@ from pathlib import Path
 
 import keras
 import timm_resnet
+import timm_weights
 from keras import KerasTensor, layers
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+import finetune  # noqa: E402
 import mnist  # noqa: E402
 
 
@@ -35,11 +37,38 @@ def normalized_pooled(x: KerasTensor) -> KerasTensor:
 
 
 def last_block(x: KerasTensor, name: str, frozen_batch_norm: bool) -> KerasTensor:
-    feature = timm_resnet.last_block(timm_resnet.download(name), x)
-    for layer in keras.Model(x, feature).layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.trainable = not frozen_batch_norm
+    feature = timm_resnet.last_block(timm_weights.download(name), x)
+    _freeze_batch_norm(x, feature, frozen_batch_norm)
     return feature
+
+
+def resnet50(images: KerasTensor, size: int, frozen_batch_norm: bool) -> KerasTensor:
+    weights = timm_weights.download("resnet50.tv_in1k")
+    feature = timm_resnet.last_block(weights, timm_resnet.trunk(weights, _crops(images, size)))
+    _freeze_batch_norm(images, feature, frozen_batch_norm)
+    return feature
+
+
+def vgg16(images: KerasTensor) -> KerasTensor:
+    net = timm_weights.vgg16(timm_weights.download("vgg16.tv_in1k"))
+    pixels = keras.applications.vgg16.preprocess_input(_crops(images, 224))
+    return keras.Model(net.input, net.get_layer("fc2").output, name="vgg16")(pixels)
+
+
+def network_in_network(x: KerasTensor) -> KerasTensor:
+    """Lin, Chen and Yan's network, with BatchNorm, and with the pooling before its last layer."""
+    x = _centred(x)
+    for size, widths, pooling in (
+        (5, (192, 160, 96), layers.MaxPooling2D),
+        (5, (192, 192, 192), layers.AveragePooling2D),
+        (3, (192, 192), None),
+    ):
+        for index, filters in enumerate(widths):
+            conv = layers.Conv2D(filters, 1 if index else size, padding="same", use_bias=False)
+            x = _normalized(conv(x))
+        if pooling:
+            x = layers.Dropout(0.5)(pooling(2)(x))
+    return layers.GlobalAveragePooling2D()(x)
 
 
 def perceptron(x: KerasTensor, width: int) -> KerasTensor:
@@ -49,6 +78,19 @@ def perceptron(x: KerasTensor, width: int) -> KerasTensor:
 def sequence_net(x: KerasTensor, symbols: int) -> KerasTensor:
     x = layers.Conv1D(32, 7, activation="gelu")(layers.Embedding(symbols, 8)(x))
     return layers.Dense(64, activation="gelu")(layers.Flatten()(x))
+
+
+def _crops(images: KerasTensor, size: int) -> KerasTensor:
+    """Returns augmented crops in training, and the central crop otherwise."""
+    if images.shape[1] != (side := finetune.padded(size)):
+        images = layers.Resizing(side, side)(images)
+    return finetune.augmentation(size)(images)
+
+
+def _freeze_batch_norm(inputs: KerasTensor, outputs: KerasTensor, frozen: bool) -> None:
+    for layer in keras.Model(inputs, outputs).layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = not frozen
 
 
 def _centred(pixels: KerasTensor) -> KerasTensor:

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import importlib.metadata
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ def through(
             digest.update(path.read_bytes())
         stored = cache / f"{digest.hexdigest()[:32]}.npy"
         if not stored.exists():
-            images = np.stack([_central_square(path, size) for path in paths])
+            images = decoded(paths, central_square, size)
             values = trunk().predict(images[:, :, ::-1] if mirrored else images, verbose=0)
             cache.mkdir(parents=True, exist_ok=True)
             np.save(partial := stored.with_suffix(".partial.npy"), values)
@@ -97,6 +98,11 @@ def through(
     return splits._replace(train=Samples(views, files.train.y))
 
 
-def _central_square(path: Path, size: int) -> np.ndarray:
+def decoded(paths: np.ndarray, read: Callable[[Path, int], np.ndarray], size: int) -> np.ndarray:
+    with ThreadPoolExecutor() as pool:
+        return np.stack(list(pool.map(lambda path: read(path, size), paths)))
+
+
+def central_square(path: Path, size: int) -> np.ndarray:
     with Image.open(path) as image:
         return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)))

@@ -1,35 +1,21 @@
 """timm's ResNets in plain Keras, cut in two before their last residual block."""
 
-import functools
-
 import keras
 import numpy as np
 from keras import layers
-
-Weights = dict[str, np.ndarray]
+from timm_weights import PIXEL_DEVIATION, Weights
 
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406])
-PIXEL_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
-@functools.cache
-def download(name: str) -> Weights:
-    """Returns the ImageNet weights of a model such as "resnet50.tv_in1k"."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
-
-    return load_file(hf_hub_download(f"timm/{name}", "model.safetensors"))
-
-
-def trunk(weights: Weights, size: int) -> keras.Model:
-    """Returns all but the last block, for RGB images with values up to 255."""
-    images = keras.Input((size, size, 3))
+def trunk(weights: Weights, images: keras.KerasTensor) -> keras.KerasTensor:
+    """Returns the output of all but the last block, for RGB images with values up to 255."""
     x = layers.Rescaling(1 / 255 / PIXEL_DEVIATION, -PIXEL_MEAN / PIXEL_DEVIATION)(images)
     x = layers.ReLU()(_convolve(x, weights, "conv1", "bn1", stride=2))
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
     for block in _blocks(weights)[:-1]:
         x = _residual(x, weights, block)
-    return keras.Model(images, x, name="trunk")
+    return x
 
 
 def last_block(weights: Weights, x: keras.KerasTensor) -> keras.KerasTensor:

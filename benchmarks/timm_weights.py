@@ -8,22 +8,30 @@ timm in its second, so the copy is only a start for fine-tuning.
 """
 
 import argparse
+import functools
 import re
 
 import keras
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
 Weights = dict[str, np.ndarray]
 
-# timm divides by this, and keeps RGB; Keras only subtracts the mean, and takes BGR.
-PIXEL_SCALE = 255 * np.array([0.229, 0.224, 0.225])
+PIXEL_DEVIATION = np.array([0.229, 0.224, 0.225])
+
+
+@functools.cache
+def download(name: str) -> Weights:
+    """Returns the ImageNet weights of a model such as "resnet50.tv_in1k"."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    return load_file(hf_hub_download(f"timm/{name}", "model.safetensors"))
 
 
 def kernel(weights: Weights, name: str, first: bool = False) -> np.ndarray:
     values = weights[f"{name}.weight"].transpose(2, 3, 1, 0)
-    return (values / PIXEL_SCALE[:, None])[:, :, ::-1] if first else values
+    # timm divides by the deviation, and keeps RGB; Keras only subtracts the mean, and takes BGR.
+    return (values / 255 / PIXEL_DEVIATION[:, None])[:, :, ::-1] if first else values
 
 
 def vgg16(weights: Weights) -> keras.Model:
@@ -63,5 +71,4 @@ if __name__ == "__main__":
     parser.add_argument("network", choices=networks)
     parser.add_argument("output", help="a file name that ends in .weights.h5")
     args = parser.parse_args()
-    source = load_file(hf_hub_download(f"timm/{args.network}.tv_in1k", "model.safetensors"))
-    networks[args.network](source).save_weights(args.output)
+    networks[args.network](download(f"{args.network}.tv_in1k")).save_weights(args.output)

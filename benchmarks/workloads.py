@@ -11,6 +11,7 @@ import networks
 import numpy as np
 import splits
 import timm_resnet
+import timm_weights
 from splits import Splits
 
 RESNET50, RESNET18 = "resnet50.tv_in1k", "resnet18.a1_in1k"
@@ -29,6 +30,17 @@ class Workload:
     augment: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
     tuning_seeds: int = 1
     held_out: bool = False
+    warmup_share: float = 0
+    precision: str = "float32"
+    # Drop each epoch's short batch, so that a GPU compiles one step.
+    whole_batches: bool = False
+    # Before the run proper, the head trains alone, with no regularizer.
+    head_steps: int = 0
+    head_learning_rate: float = 0
+    # Score the best of five evenly spaced models, by validation error, in place of the last.
+    keep_best: bool = False
+    mean_per_class: bool = False
+    score_knn: bool = False
 
 
 def flip_and_shift(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -75,7 +87,11 @@ def _caltech(data: Path) -> Splits:
 
 
 def _through_trunk(name: str, files: Splits, data: Path) -> Splits:
-    trunk = functools.cache(lambda: timm_resnet.trunk(timm_resnet.download(name), IMAGE_SIZE))
+    @functools.cache
+    def trunk() -> keras.Model:
+        images = keras.Input((IMAGE_SIZE, IMAGE_SIZE, 3))
+        return keras.Model(images, timm_resnet.trunk(timm_weights.download(name), images))
+
     return splits.through(trunk, name, files, IMAGE_SIZE, data / "cache")
 
 

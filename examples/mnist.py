@@ -75,12 +75,15 @@ def all_digits(npz: Path | None = None) -> tuple[Digits, Digits]:
     return train, test
 
 
-def shuffled_batches(digits: Digits, seed: int, batch_size: int = BATCH_SIZE) -> Iterator[Digits]:
+def shuffled_batches(
+    digits: Digits, seed: int, batch_size: int = BATCH_SIZE, drop_remainder: bool = False
+) -> Iterator[Digits]:
     """Yields batches for ever, so that training is counted in steps, as the paper counts it."""
     x, y = digits
     rng = np.random.default_rng(seed)
+    count = len(x) - len(x) % batch_size if drop_remainder and len(x) > batch_size else len(x)
     while True:
-        for rows in np.array_split(rng.permutation(len(x)), math.ceil(len(x) / batch_size)):
+        for rows in np.array_split(rng.permutation(len(x))[:count], math.ceil(count / batch_size)):
             yield x[rows], y[rows]
 
 
