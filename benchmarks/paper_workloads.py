@@ -64,11 +64,28 @@ _resnet50 = partial(
     learning_rate=1e-5,
     head_learning_rate=1e-4,
 )
-_mnist_mark = Workload(
-    _npz("mnist", 10_000), networks.mnist_net, "sgd", 0.05, 100, 12_000, warmup_share=0.05
+_mnist = Workload(
+    _npz("mnist", 0),
+    networks.mnist_net,
+    "sgd",
+    0.01,
+    100,
+    20_000,
+    cosine_decay=False,
+    steps_per_execution=50,
+)
+_mnist_mark = replace(
+    _mnist, learning_rate=0.05, steps=12_000, cosine_decay=True, warmup_share=0.05
 )
 _cifar = _large(
-    _npz("cifar10", 5000), networks.network_in_network, "sgd", 0.1, 125, 50 * 360, score_knn=True
+    _npz("cifar10", 5000),
+    networks.network_in_network,
+    "sgd",
+    0.1,
+    125,
+    50 * 360,
+    score_knn=True,
+    steps_per_execution=20,
 )
 _flowers_mark = partial(
     _large, _square_flowers, batch_size=32, steps=30 * 31, warmup_share=0.1, head_steps=10 * 31
@@ -76,9 +93,7 @@ _flowers_mark = partial(
 
 # Steps are epochs times the whole batches of an epoch.
 PAPER_WORKLOADS = {
-    "paper_mnist": Workload(
-        _npz("mnist", 0), networks.mnist_net, "sgd", 0.01, 100, 20_000, cosine_decay=False
-    ),
+    "paper_mnist": _mnist,
     "paper_flowers_vgg16": _vgg16(_flowers, batch_size=64, steps=1000 * 15),
     "paper_flowers_resnet50": _resnet50(
         _flowers, batch_size=32, steps=200 * 31, head_steps=60 * 31
@@ -98,8 +113,8 @@ PAPER_WORKLOADS = {
         mean_per_class=True,
         score_knn=True,
     ),
-    "mark_mnist_search": _mnist_mark,
-    "mark_mnist": replace(_mnist_mark, load=_npz("mnist", 0)),
+    "mark_mnist_search": replace(_mnist_mark, load=_npz("mnist", 10_000)),
+    "mark_mnist": _mnist_mark,
     "mark_flowers_adam": _flowers_mark(
         partial(networks.resnet50, size=320, frozen_batch_norm=True),
         "adam",

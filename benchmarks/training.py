@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import scoring
 from methods import Method
-from networks import mnist
+from networks import finetune, mnist
 from splits import Splits
 from workloads import Workload
 
@@ -41,7 +41,7 @@ def train(
         rate = _schedule(workload, method.learning_rate or workload.learning_rate, steps)
         _compile(model, workload.optimizer, rate, method)
         callbacks = [_KeepBest(workload, data)] if workload.keep_best else []
-        logs = _fit(model, _batches(workload, data, seed), steps, callbacks)
+        logs = _fit(model, workload, _batches(workload, data, seed), steps, callbacks)
     return scoring.errors(model, data, workload.mean_per_class, workload.score_knn) | logs
 
 
@@ -50,7 +50,7 @@ def _train_head(model: keras.Model, workload: Workload, data: Splits, seed: int)
     for layer in thawed:
         layer.trainable = False
     _compile(model, workload.optimizer, workload.head_learning_rate, Method())
-    _fit(model, _batches(workload, data, seed), workload.head_steps, [])
+    _fit(model, workload, _batches(workload, data, seed), workload.head_steps, [])
     for layer in thawed:
         layer.trainable = True
 
@@ -102,13 +102,15 @@ def _compile(model: keras.Model, optimizer_name: str, rate: Any, method: Method)
 
 
 def _fit(
-    model: keras.Model, batches: Iterator[Any], steps: int, callbacks: list[Any]
+    model: keras.Model, workload: Workload, batches: Iterator[Any], steps: int, callbacks: list[Any]
 ) -> dict[str, float]:
     def stop_if_diverged(epoch: int, logs: dict[str, float]) -> None:
         model.stop_training = not math.isfinite(logs["loss"])
 
     # Ten epochs where the steps allow, so that the last one's logs describe the end of training.
     epochs = next(count for count in range(10, 0, -1) if steps % count == 0)
+    if keras.backend.backend() == "jax" and finetune.has_gpu():
+        model.steps_per_execution = math.gcd(steps // epochs, workload.steps_per_execution)
     history = model.fit(
         batches,
         steps_per_epoch=steps // epochs,
@@ -117,6 +119,7 @@ def _fit(
         verbose=0,
         callbacks=[*callbacks, keras.callbacks.LambdaCallback(on_epoch_end=stop_if_diverged)],
     ).history
+    model.steps_per_execution = 1
     return {name: values[-1] for name, values in history.items()}
 
 

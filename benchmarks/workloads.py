@@ -34,6 +34,8 @@ class Workload:
     precision: str = "float32"
     # Drop each epoch's short batch, so that a GPU compiles one step.
     whole_batches: bool = False
+    # For JAX on a GPU, where a small network's step is shorter than the Python around it.
+    steps_per_execution: int = 1
     # Before the run proper, the head trains alone, with no regularizer.
     head_steps: int = 0
     head_learning_rate: float = 0
