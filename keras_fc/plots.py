@@ -21,15 +21,17 @@ def mean_softmax(
     y: Any,
     classes: Sequence[int] = (0, 1),
     class_names: Sequence[str] | None = None,
+    output: str | int | None = None,
 ) -> Figure:
     """Draws each model's mean prediction for the samples of `classes`, on a log scale.
 
     This is Figure 1 of Li and Maki: a regularized model keeps some probability on similar classes.
+    `output` names the classifier's output, where there are several.
     """
     check_samples(x, y)
     figure, panels = _panels(len(models), sharey=True)
     for axes, (title, model) in zip(panels, models.items(), strict=True):
-        probe = Probe(model)
+        probe = Probe(model, output=output)
         names = _names(class_names, probe.num_classes)
         predictions = np.exp(probe.predict(x, verbose=0)["log_probabilities"], dtype="float64")
         means = _class_means(predictions, class_shares(y, probe.num_classes), classes)

@@ -120,3 +120,12 @@ def test_curves_show_the_task_loss_and_name_a_missing_log():
 def test_codes_need_label_consistency():
     with pytest.raises(ValueError, match="must use label consistency"):
         plots.codes(keras_fc.regularize(support.plain_net(), contraction=1.0), *support.data())
+
+
+def test_mean_softmax_draws_the_output_that_is_named():
+    net, (x, y) = support.plain_net(), support.data()
+    other = layers.Dense(5, name="other")(net.get_layer("fc").output)
+    model = keras.Model(net.inputs[0], {"other": other, "class": net.outputs[0]})
+    (axes,) = plots.mean_softmax({"two": model}, x, y, output="class").axes
+    _, probabilities = forward(net, x)
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), probabilities[y == 0].mean(0), rtol=1e-4)
