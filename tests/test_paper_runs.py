@@ -1,0 +1,138 @@
+"""What the runner does for the papers' protocols, on a small network."""
+
+import dataclasses
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import scoring
+import splits
+import support
+import training
+from keras import layers
+from methods import Method
+from networks import mnist
+from paper_workloads import PAPER_WORKLOADS
+from PIL import Image
+from workloads import Workload
+
+DATA = splits.Splits(*splits.deal(splits.Samples(*support.learnable(150)), 30, 60, 60))
+RATE = support.LEARNING_RATE
+
+
+def network(x):
+    dense = layers.Dense(6, bias_initializer="random_normal", name="fc")
+    return layers.ReLU()(dense(x))
+
+
+WORKLOAD = Workload(lambda _: DATA, network, "sgd", RATE, 30, 1, cosine_decay=False)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Runs a method, and returns the weights that were scored."""
+
+    def weights_only(model, *_):
+        named = ("fc", "head")
+        return {name: model.get_layer(name).get_weights() for name in named}
+
+    def run(method, steps=1, **changes):
+        workload = dataclasses.replace(WORKLOAD, **changes)
+        return training.train(workload, DATA, Method.parse(method), 0, steps)
+
+    monkeypatch.setattr(scoring, "errors", weights_only)
+    return run
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["kernel_term", "cross_term", "bias_term", "relu_contraction", "logit_contraction", "l2"],
+)
+def test_each_variant_adds_its_own_gradient(trained, method):
+    start, plain, ours = trained("plain", 0), trained("plain"), trained(f"{method}=2")
+    (kernel, bias), (head, head_bias), x = start["fc"], start["head"], DATA.train.x
+    product = x @ kernel
+    z = product + bias
+    logits = np.maximum(z, 0) @ head + head_bias
+    # The gradients for W x and for b of the sum that `strength / 2 * mean` turns into the loss.
+    by_product, by_bias = {
+        "kernel_term": (2 * product, 0 * z),
+        "cross_term": (2 * bias + 0 * z, 2 * product),
+        "bias_term": (0 * z, 2 * bias + 0 * z),
+        "relu_contraction": [2 * np.maximum(z, 0)] * 2,
+        "logit_contraction": [2 * logits @ head.T * (z > 0) * z.size / logits.size] * 2,
+        "l2": (0 * z, 0 * z),
+    }[method]
+    decay = 2 * kernel if method == "l2" else 0
+    expected = x.T @ by_product / z.size + decay, by_bias.sum(axis=0) / z.size
+    for before, after, gradient in zip(plain["fc"], ours["fc"], expected, strict=True):
+        np.testing.assert_allclose((before - after) / RATE, gradient, atol=1e-5)
+
+
+def test_the_head_trains_alone_and_then_with_the_rest(trained):
+    phase = {"head_steps": 2, "head_learning_rate": 0.1}
+    start, head_only = trained("plain", 0), trained("l2=1,contraction=5", 0, **phase)
+    np.testing.assert_equal(head_only["fc"], start["fc"])
+    np.testing.assert_equal(head_only, trained("plain", 0, **phase))
+    assert not np.allclose(head_only["head"][0], start["head"][0])
+    assert not np.allclose(trained("plain", **phase)["fc"][0], start["fc"][0])
+
+
+def test_the_best_of_five_models_is_chosen_on_validation_data(trained, monkeypatch):
+    errors, seen = iter([5, 2, 3, 2, 4]), []
+
+    def error(model, samples, per_class):
+        assert samples is DATA.validation
+        seen.append(model.get_layer("fc").get_weights())
+        return next(errors)
+
+    monkeypatch.setattr(scoring, "head_error", error)
+    kept = trained("contraction=1", 10, keep_best=True)
+    assert len(seen) == 5
+    np.testing.assert_equal(kept["fc"], seen[1])
+    np.testing.assert_allclose(kept["fc"][0], trained("contraction=1", 4)["fc"][0], atol=1e-6)
+
+
+def test_errors_of_the_head_and_of_the_neighbours():
+    feature = keras.Input((1,))
+    # The head always answers 0, while the feature holds the class.
+    model = keras.Model(feature, layers.Dense(3, kernel_initializer="zeros")(feature))
+    labels = np.repeat([0, 1, 2], [60, 30, 15])
+    samples = splits.Samples(labels[:, None].astype("float32"), labels)
+    data = splits.Splits(samples, samples.take(np.arange(0)), samples)
+    expected = {"test_error": 100 * 45 / 105, "knn_test_error": 0}
+    assert scoring.errors(model, data, per_class=False, knn=True) == pytest.approx(expected)
+    assert scoring.head_error(model, samples, per_class=True) == pytest.approx(100 * 2 / 3)
+
+
+def test_a_run_that_diverges_gets_everything_wrong():
+    workload = dataclasses.replace(WORKLOAD, score_knn=True)
+    record = training.train(workload, DATA, Method(consistency=1e30), 0, 10)
+    assert (record["test_error"], record["knn_test_error"]) == (100, 100)
+
+
+def test_whole_batches_have_one_size_and_reach_every_sample():
+    batches = mnist.shuffled_batches((np.arange(10), np.arange(10)), 0, 4, drop_remainder=True)
+    drawn = np.array([x for x, _ in itertools.islice(batches, 20)])
+    assert drawn.shape == (20, 4)
+    assert set(drawn.ravel()) == set(range(10))
+
+
+@pytest.mark.parametrize(
+    ("workload", "folders", "counts"),
+    [
+        ("paper_birds_vgg16", {"cub200/train/a": 4, "cub200/test/a": 2}, [3, 1, 2]),
+        ("paper_caltech", {"caltech101/a": 65, "caltech101/BACKGROUND_Google": 1}, [30, 5, 30]),
+    ],
+    ids=["birds", "caltech"],
+)
+def test_image_splits_have_their_sizes_and_share_nothing(tmp_path, workload, folders, counts):
+    shades = itertools.count(0, 3)
+    for folder, count in folders.items():
+        (tmp_path / folder).mkdir(parents=True)
+        for index in range(count):
+            Image.new("L", (8, 8), next(shades)).save(tmp_path / folder / f"{index}.jpg")
+    data = PAPER_WORKLOADS[workload].load(tmp_path)
+    assert [len(part.y) for part in data] == counts
+    assert len({image[0, 0, 0] for part in data for image in part.x}) == sum(counts)
