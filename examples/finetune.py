@@ -10,7 +10,6 @@ command to resume it. The result is a plain Keras model and its class names.
 """
 
 import argparse
-import hashlib
 import json
 import sys
 from pathlib import Path
@@ -230,35 +229,11 @@ def load_data(args: argparse.Namespace) -> image_sources.ImageSet:
     return image_sources.from_tfds(args.data, args.output / "images", args.tfds_dir)
 
 
-def claim_output(args: argparse.Namespace, data: image_sources.ImageSet) -> None:
-    """Records the settings, and refuses a folder that holds a different run's checkpoints."""
-    free_to_change = ("data", "output", "epochs", "tfds_dir")
-    settings = {name: value for name, value in vars(args).items() if name not in free_to_change}
-    images = [(s, x.label, x.digest) for s in sorted(data.splits) for x in data.splits[s]]
-    settings |= {
-        "cache": bool(args.cache),
-        "images": hashlib.sha256(repr(images).encode()).hexdigest(),
-    }
-    path = args.output / "settings.json"
-    if path.exists() and any(args.output.glob("*/log.json")):
-        before = json.loads(path.read_text())
-        if changed := [name for name, value in settings.items() if before.get(name) != value]:
-            raise image_sources.DataError(
-                f"{args.output} holds a run with other {', '.join(changed)}. Give another --output."
-            )
-    write_json(path, settings)
-
-
-def write_json(path: Path, content: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
 def main(argv: list[str] | None = None) -> dict[str, Any]:
     args = parse(argv)
     try:
         data = load_data(args)
-        claim_output(args, data)
+        resumable_fit.claim(args.output, vars(args) | {"cache": bool(args.cache)}, data.splits)
     except image_sources.DataError as error:
         sys.exit(f"error: {error}")
     sizes = ", ".join(f"{len(data.splits[split]):,} {split}" for split in image_sources.SPLITS)
@@ -279,8 +254,8 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
     test = Batches(run.sources["test"], args.batch_size)
     result["test_accuracy"] = model.evaluate(test, return_dict=True)["accuracy"]
     run.classifier().save(args.output / "model.keras")
-    write_json(args.output / "class_names.json", data.class_names)
-    write_json(args.output / "result.json", result)
+    resumable_fit.write_json(args.output / "class_names.json", data.class_names)
+    resumable_fit.write_json(args.output / "result.json", result)
     print(json.dumps(result, indent=1))
     print(f"Test accuracy: {result['test_accuracy']:.2%}. Saved {args.output / 'model.keras'}")
     return result

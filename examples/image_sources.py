@@ -80,7 +80,7 @@ def from_folder(root: Path) -> ImageSet:
             if not (samples := _checked((path, label) for path in files)):
                 raise DataError(f"The class {folders[name]} has no images.")
             splits[split] += samples
-    return ImageSet(class_names, _completed(splits))
+    return ImageSet(class_names, with_missing_splits(splits))
 
 
 def from_tfds(name: str, folder: Path, data_dir: Path | None = None) -> ImageSet:
@@ -100,27 +100,27 @@ def from_tfds(name: str, folder: Path, data_dir: Path | None = None) -> ImageSet
             files.append((path, int(example["label"])))
         splits[split] = _checked(files)
     per_class = TFDS_NAMES[name]
-    return ImageSet(list(info.features["label"].names), _completed(splits, per_class))
+    return ImageSet(list(info.features["label"].names), with_missing_splits(splits, per_class))
 
 
 def _is_hidden(path: Path) -> bool:
     return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS writes an accent as a character of its own, and other systems don't."""
     return unicodedata.normalize("NFC", name)
 
 
 def _stable_order(path: Path) -> tuple[str, str]:
-    return _composed(str(path.with_suffix(""))), path.suffix
+    return composed(str(path.with_suffix(""))), path.suffix
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         is_class = path.is_dir() and not _is_hidden(path)
-        if is_class and found.setdefault(_composed(path.name), path) != path:
+        if is_class and found.setdefault(composed(path.name), path) != path:
             raise DataError(f"{path} has a twin whose name differs only in how accents are stored.")
     return found
 
@@ -162,7 +162,7 @@ def _checked(files: Iterable[tuple[Path, int]]) -> list[Sample]:
         return [sample for sample in pool.map(check, files) if sample is not None]
 
 
-def _completed(
+def with_missing_splits(
     splits: dict[str, list[Sample]], per_class: int | None = None
 ) -> dict[str, list[Sample]]:
     """Takes missing splits out of each class's training images, the same ones in every run."""
@@ -179,7 +179,7 @@ def _completed(
         if len(copies) <= len(missing):
             raise DataError(
                 f"The class of {next(iter(copies.values()))[0].path} needs {len(missing) + 1} "
-                f"different images, to give some to {' and '.join(missing)}; it has {len(copies)}."
+                f"different files, to give some to {' and '.join(missing)}; it has {len(copies)}."
             )
         count = per_class or max(1, round(HELD_OUT_SHARE * len(copies)))
         digests = rng.permutation(list(copies))

@@ -1,5 +1,6 @@
 """Training that goes on where it was stopped, and ends with the weights that validate best."""
 
+import hashlib
 import json
 import math
 import time
@@ -10,11 +11,33 @@ from typing import Any
 import keras
 import numpy as np
 from image_batches import Batches
+from image_sources import DataError, Sample
 
 # Li and Maki keep five models at even intervals.
 VALIDATIONS = 5
 
 Log = list[dict[str, Any]]
+
+
+def claim(folder: Path, options: dict[str, Any], splits: dict[str, list[Sample]]) -> None:
+    """Records the settings, and refuses a folder that holds a different run's checkpoints."""
+    free_to_change = ("data", "output", "epochs", "tfds_dir")
+    settings = {name: value for name, value in options.items() if name not in free_to_change}
+    images = [(split, x.label, x.digest) for split in sorted(splits) for x in splits[split]]
+    settings["images"] = hashlib.sha256(repr(images).encode()).hexdigest()
+    path = folder / "settings.json"
+    if path.exists() and any(folder.glob("*/log.json")):
+        before = json.loads(path.read_text(encoding="utf-8"))
+        if changed := [name for name, value in settings.items() if before.get(name) != value]:
+            raise DataError(
+                f"{folder} holds a run with other {', '.join(changed)}. Give another --output."
+            )
+    write_json(path, settings)
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def fit(

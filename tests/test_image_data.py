@@ -118,7 +118,7 @@ def test_bad_data_is_refused_by_its_path(culprit, spoil, tmp_path):
 
 
 def test_a_class_too_small_to_split_is_refused(tmp_path):
-    with pytest.raises(DataError, match="blue sky.* needs 3 different images"):
+    with pytest.raises(DataError, match="blue sky.* needs 3 different files"):
         from_folder(write_classes(tmp_path, count=2))
 
 
