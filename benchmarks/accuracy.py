@@ -4,12 +4,11 @@
     python benchmarks/accuracy.py letter --methods plain rivals recipe --seeds 0 1 2
 
 A run that has a record is skipped, so repeat a command to resume it. Only validation errors are
-shown here; `tables.py` reports the test errors.
+shown here; `tables.py` and `paper_tables.py` report the test errors.
 """
 
 import argparse
 import functools
-import math
 from pathlib import Path
 
 import keras
@@ -78,8 +77,11 @@ def main(argv: list[str] | None = None) -> None:
         steps = round(args.length * runner.workload.steps)
         for method in methods + (runner.tuned_rivals() if "rivals" in args.methods else []):
             done = [runner.record(method, seed, steps, args.redo) for seed in args.seeds]
-            errors = " ".join(f"{record.get('validation_error', math.nan):.2f}" for record in done)
-            print(f"{name}, {method}, {steps} steps: validation error {errors}", flush=True)
+            errors = " ".join(
+                f"{r['validation_error']:.2f}" for r in done if "validation_error" in r
+            )
+            outcome = f"validation error {errors}" if errors else "done"
+            print(f"{name}, {method}, {steps} steps: {outcome}", flush=True)
 
 
 if __name__ == "__main__":

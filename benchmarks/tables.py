@@ -4,11 +4,11 @@ python benchmarks/tables.py
 """
 
 import math
-import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+import markdown_tables
 import numpy as np
 import records
 import rivals
@@ -61,7 +61,7 @@ def errors_table(comparisons: Sequence[Comparison]) -> str:
         for index, method in enumerate(row.settings.values(), start=1):
             cells[index] += f" ({', '.join(f'{v:g}' for v in vars(method).values() if v)})"
         rows.append([row.title, *cells])
-    return _markdown(["Workload", "Plain", *comparisons[0].rivals, "Recipe"], rows)
+    return markdown_tables.table(["Workload", "Plain", *comparisons[0].rivals, "Recipe"], rows)
 
 
 def gains_table(comparisons: Sequence[Comparison]) -> str:
@@ -85,22 +85,14 @@ def gains_table(comparisons: Sequence[Comparison]) -> str:
         for row in comparisons
     ]
     median = statistics.median(row.gain_ratio for row in comparisons)
-    return _markdown(header, [*rows, ["Median", "", "", f"{median:.2f}", "", ""]])
-
-
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+    return markdown_tables.table(header, [*rows, ["Median", "", "", f"{median:.2f}", "", ""]])
 
 
 def filled(page: str, runs: dict[Run, Record]) -> str:
     """Returns `page` with a fresh table after each marker such as `<!-- errors_table -->`."""
     comparisons = [Comparison(name, runs) for name in WORKLOADS]
-    for table in (errors_table, gains_table):
-        marker = f"<!-- {table.__name__} -->\n"
-        before, after = re.split(rf"{marker}(?:\|.*\n)*", page)
-        page = f"{before}{marker}{table(comparisons)}\n{after}"
-    return page
+    tables = {table.__name__: table(comparisons) for table in (errors_table, gains_table)}
+    return markdown_tables.filled(page, tables)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import accuracy
 import numpy as np
+import paper_tables
 import pytest
 import records
 import rivals
@@ -70,3 +71,26 @@ def test_the_interval_is_students():
 def test_the_published_tables_are_those_of_the_records():
     page = tables.PAGE.read_text(encoding="utf-8")
     assert tables.filled(page, records.read(records.FOLDER)) == page
+
+
+def test_the_papers_tables_are_those_of_the_records():
+    page = paper_tables.PAGE.read_text(encoding="utf-8")
+    assert paper_tables.filled(page, records.read(records.FOLDER)) == page
+
+
+def test_a_papers_row_has_its_own_runs_and_their_command():
+    row = paper_tables.Row("Row", "1.00", "paper_mnist", "dropout=0.5", length=0.5)
+    runs = {
+        records.Run("paper_mnist", Method(dropout=0.5), seed, steps): {
+            "test_error": error,
+            "device": "cpu",
+        }
+        for seed, steps, error in [(0, 10_000, 1.0), (2, 10_000, 4.0), (1, 20_000, 50.0)]
+    }
+    assert paper_tables.cells(row, runs, as_accuracy=True)[2:] == [
+        "97.50 (96.00–99.00)",
+        "2",
+        "CPU",
+        "`paper_mnist --methods dropout=0.5 --length 0.5 --seeds 0 2`",
+    ]
+    assert paper_tables.cells(row, {}, as_accuracy=True)[2] == "not run"

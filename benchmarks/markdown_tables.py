@@ -1,0 +1,18 @@
+"""Tables in Markdown, and their places in a page."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def filled(page: str, tables: Mapping[str, str]) -> str:
+    """Returns `page` with each table in place of the one after its marker, `<!-- NAME -->`."""
+    for name, text in tables.items():
+        marker = f"<!-- {name} -->\n"
+        before, after = re.split(rf"{marker}(?:\|.*\n)*", page)
+        page = f"{before}{marker}{text}\n{after}"
+    return page

@@ -1,0 +1,144 @@
+"""Write the tables of docs/papers.md from the records of `accuracy.py`.
+
+python benchmarks/paper_tables.py
+"""
+
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+import markdown_tables
+import records
+from methods import Method
+from paper_workloads import PAPER_WORKLOADS
+from records import Record, Run
+
+PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
+KNN = "knn_test_error"
+
+
+class Row(NamedTuple):
+    title: str
+    paper: str
+    workload: str
+    method: str
+    length: float = 1
+    score: str = "test_error"
+
+
+def _mnist(length: float, *rows: tuple[str, str, str]) -> list[Row]:
+    return [Row(title, paper, "paper_mnist", method, length) for title, paper, method in rows]
+
+
+def _table_5(workload: str, paper: str, length: float = 1) -> list[Row]:
+    """`paper` has the figures of rows 0 to 6, with a dash for a row that it lacks."""
+    l2, contraction = (5e-4, 1e-2) if "vgg16" in workload else (1e-5, 1e-3)
+    methods = {
+        "The head alone": Method(),
+        "No regularization": Method(),
+        "Weight decay": Method(l2=l2),
+        "Dropout": Method(dropout=0.5),
+        "Contraction": Method(contraction=contraction),
+        "Dropout and contraction": Method(dropout=0.5, contraction=contraction),
+        "All three": Method(l2=l2, dropout=0.5, contraction=contraction),
+    }
+    rows = enumerate(zip(methods.items(), paper.split(), strict=True))
+    return [
+        Row(f"({number}) {title}", figure, workload, str(method), length if number else 0)
+        for number, ((title, method), figure) in rows
+        if figure != "-"
+    ]
+
+
+def _lcnn(
+    workload: str, baseline: str, alone: float, both: float, paper: list[str], length: float = 1
+) -> list[Row]:
+    lcnn_1, lcnn_2 = f"{baseline},consistency_alone={alone}", f"{baseline},consistency={both}"
+    return [
+        Row("Baseline", paper[0], workload, baseline, length),
+        Row("Baseline, k-NN", "", workload, baseline, length, KNN),
+        Row("LCNN-1, k-NN", paper[1], workload, lcnn_1, length, KNN),
+        Row("LCNN-1, its head", "", workload, lcnn_1, length),
+        Row("LCNN-2, argmax", paper[2], workload, lcnn_2, length),
+        Row("LCNN-2, k-NN", paper[3], workload, lcnn_2, length, KNN),
+    ]
+
+
+_TABLE_2 = {10: 0.53, 1: 0.46, 0.1: 0.57, 0.01: 0.62, 0.001: 0.65, 0.0001: 0.69, 0: 0.70}
+ERROR_TABLES = {
+    "table_2": _mnist(
+        1, *((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())
+    ),
+    "table_3": _mnist(
+        5,
+        ("No regularization", "0.70", "plain"),
+        ("Dropout", "0.51", "dropout=0.5"),
+        ("Contraction", "0.41", "contraction=1"),
+        ("Both", "0.46", "dropout=0.5,contraction=1"),
+    ),
+    "equation_6": _mnist(
+        5,
+        ("‖W x‖²", "0.47", "kernel_term=1"),
+        ("2 (W x)ᵀ b", "0.69", "cross_term=1"),
+        ("‖b‖²", "0.67", "bias_term=1"),
+    ),
+    "places": _mnist(
+        1,
+        ("After the ReLU, η = 1", "", "relu_contraction=1"),
+        ("The logits, η = 1", "", "logit_contraction=1"),
+        ("The logits, η = 0.1", "", "logit_contraction=0.1"),
+        ("The logits, η = 0.01", "", "logit_contraction=0.01"),
+    ),
+    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, 0.05, ["10.41", "", "9.75", ""]),
+    "cifar_augmented": _lcnn(
+        "paper_cifar_augmented", "l2=0.0005", 0.05, 0.05, ["8.81", "", "", ""]
+    ),
+}
+ACCURACY_TABLES = {
+    "flowers_resnet50": _table_5(
+        "paper_flowers_resnet50", "86.55 87.59 86.13 89.32 91.49 92.49 92.55"
+    ),
+    "flowers_vgg16": _table_5("paper_flowers_vgg16", "- 83.09 83.69 84.78 87.38 85.97 79.61"),
+    "birds_resnet50": _table_5("paper_birds_resnet50", "69.54 74.54 74.85 77.39 82.57 81.08 80.10"),
+    "birds_vgg16": _table_5("paper_birds_vgg16", "- 75.04 73.46 77.10 78.55 79.74 77.74"),
+    "caltech": _lcnn(
+        "paper_caltech",
+        "dropout=0.5,l2=0.0005",
+        0.005,
+        0.005,
+        ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
+    ),
+}
+
+
+def cells(row: Row, runs: dict[Run, Record], as_accuracy: bool) -> list[str]:
+    """Returns the row with every seed that has a record: their mean, and then their range."""
+    steps = round(row.length * PAPER_WORKLOADS[row.workload].steps)
+    wanted = Run(row.workload, Method.parse(row.method), 0, steps)
+    found = {run.seed: record for run, record in runs.items() if run._replace(seed=0) == wanted}
+    arguments = f"{row.workload} --methods {row.method}"
+    if row.length != 1:
+        arguments += f" --length {row.length:g}"
+    if found.keys() - {0}:
+        arguments += f" --seeds {' '.join(map(str, sorted(found)))}"
+
+    values = [100 - r[row.score] if as_accuracy else r[row.score] for r in found.values()]
+    ours = f"{statistics.mean(values):.2f}" if values else "not run"
+    if len(values) > 1:
+        ours += f" ({min(values):.2f}–{max(values):.2f})"
+    hardware = ", ".join(sorted({record["device"].upper() for record in found.values()}))
+    return [row.title, row.paper, ours, str(len(values)), hardware, f"`{arguments}`"]
+
+
+def filled(page: str, runs: dict[Run, Record]) -> str:
+    header = ["", "Paper", "Ours", "Seeds", "On", "Arguments"]
+    tables = {
+        name: markdown_tables.table(header, [cells(r, runs, name in ACCURACY_TABLES) for r in rows])
+        for name, rows in (ERROR_TABLES | ACCURACY_TABLES).items()
+    }
+    return markdown_tables.filled(page, tables)
+
+
+if __name__ == "__main__":
+    text = filled(PAGE.read_text(encoding="utf-8"), records.read(records.FOLDER))
+    PAGE.write_text(text, encoding="utf-8")
