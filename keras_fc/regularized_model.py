@@ -23,7 +23,14 @@ from keras_fc.numerics import Tensor
 from keras_fc.outputs import ClassifierOutput
 from keras_fc.stand_in import delegated, load_inner_model, refuse_custom_training
 from keras_fc.stripping import strip
-from keras_fc.terms import KINDS, Strengths, Term, change_strengths, terms_inside
+from keras_fc.terms import (
+    KINDS,
+    Strengths,
+    Term,
+    change_strengths,
+    count_keras_penalties,
+    terms_inside,
+)
 
 FORMAT_VERSION = 3
 
@@ -222,7 +229,7 @@ class RegularizedModel(CheckedTrainer):
             return super().compute_loss(x, y, y_pred, sample_weight, training)
 
         others = [ops.sum(loss) for loss in self.losses]
-        if self.loss is None and not others:
+        if self.loss is None and len(others) <= count_keras_penalties(self.model):
             raise ValueError(
                 "`compile` needs a `loss`, or the head would stay untrained. To train the feature "
                 "by label consistency alone, use `stop_task_gradient=True`. Received: loss=None"

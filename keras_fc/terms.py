@@ -73,6 +73,14 @@ def terms_inside(model: keras.Model) -> list[Term]:
     return terms
 
 
+def count_keras_penalties(model: keras.Model) -> int:
+    """Returns how many of the layers' losses come from regularizers that are no terms."""
+    layers = [route[-1] for route in layer_tree.walk(model)]
+    regularizers = [unpatched(layer, "activity_regularizer") for layer in layers]
+    regularizers += [weight.regularizer for weight in model.trainable_weights]
+    return sum(not isinstance(x, FeatureContraction | None) for x in regularizers)
+
+
 def change_strengths(terms: Sequence[Term], by_kind: Mapping[str, Strengths]) -> None:
     """Sets all of the strengths or, if any is refused, none."""
     changes = []

@@ -120,11 +120,26 @@ def test_a_head_that_cannot_learn_is_refused(fault):
     np.testing.assert_equal(net.get_weights(), before)
 
 
-def test_no_task_loss_is_refused_with_the_way_to_ask_for_it():
-    model = keras_fc.regularize(support.plain_net(), consistency=ALPHA)
+@pytest.mark.parametrize("penalty", [None, "kernel_regularizer", "activity_regularizer"])
+def test_no_task_loss_is_refused_with_the_way_to_ask_for_it(penalty):
+    net = chain(fc(**{penalty: keras.regularizers.L2()} if penalty else {}), head())
+    model = keras_fc.regularize(net, consistency=ALPHA)
     model.compile("sgd")
     with pytest.raises(ValueError, match="stop_task_gradient=True"):
         fit(model, *support.data())
+
+
+def test_a_task_loss_may_come_from_a_layer():
+    class Task(layers.Layer):
+        def call(self, logits):
+            self.add_loss(ops.mean(logits))
+            return logits
+
+    net = chain(fc(kernel_regularizer="l2"), head(), Task())
+    model = keras_fc.regularize(net, consistency=ALPHA)
+    model.compile(keras.optimizers.SGD(0.3))
+    fit(model, *support.data())
+    np.testing.assert_allclose(support.weights_of(model)["b2"], -0.3 / CLASSES, rtol=1e-5)
 
 
 @pytest.mark.parametrize("given", ["nothing", "contraction", "a layer without it"])
