@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import markdown_tables
 import records
+from accuracy import all_workloads
 from methods import Method
-from paper_workloads import PAPER_WORKLOADS
 from records import Record, Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
@@ -89,6 +89,20 @@ ERROR_TABLES = {
         ("The logits, η = 0.1", "", "logit_contraction=0.1"),
         ("The logits, η = 0.01", "", "logit_contraction=0.01"),
     ),
+    "few_digits": [
+        Row(title, "", "digits", method)
+        for title, method in {
+            "No regularization": "plain",
+            "Before the ReLU, η = 10": "contraction=10",
+            "‖W x‖² alone": "kernel_term=10",
+            "2 (W x)ᵀ b alone": "cross_term=10",
+            "‖b‖² alone": "bias_term=10",
+            "After the ReLU, η = 10": "relu_contraction=10",
+            "The logits, η = 1": "logit_contraction=1",
+            "The logits, η = 0.1": "logit_contraction=0.1",
+            "The logits, η = 0.01": "logit_contraction=0.01",
+        }.items()
+    ],
     "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, 0.05, ["10.41", "", "9.75", ""]),
     "cifar_augmented": _lcnn(
         "paper_cifar_augmented", "l2=0.0005", 0.05, 0.05, ["8.81", "", "", ""]
@@ -113,7 +127,7 @@ ACCURACY_TABLES = {
 
 def cells(row: Row, runs: dict[Run, Record], as_accuracy: bool) -> list[str]:
     """Returns the row with every seed that has a record: their mean, and then their range."""
-    steps = round(row.length * PAPER_WORKLOADS[row.workload].steps)
+    steps = round(row.length * all_workloads()[row.workload].steps)
     wanted = Run(row.workload, Method.parse(row.method), 0, steps)
     found = {run.seed: record for run, record in runs.items() if run._replace(seed=0) == wanted}
     arguments = f"{row.workload} --methods {row.method}"
@@ -124,7 +138,9 @@ def cells(row: Row, runs: dict[Run, Record], as_accuracy: bool) -> list[str]:
 
     values = [100 - r[row.score] if as_accuracy else r[row.score] for r in found.values()]
     ours = f"{statistics.mean(values):.2f}" if values else "not run"
-    if len(values) > 1:
+    if values and all(record[row.score] == 100 for record in found.values()):
+        ours = "diverged"
+    elif len(values) > 1:
         ours += f" ({min(values):.2f}–{max(values):.2f})"
     hardware = ", ".join(sorted({record["device"].upper() for record in found.values()}))
     return [row.title, row.paper, ours, str(len(values)), hardware, f"`{arguments}`"]

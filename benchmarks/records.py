@@ -1,6 +1,7 @@
 """The results of finished runs: a file for each workload, and a line of JSON for each run."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,8 +33,12 @@ def read(folder: Path) -> dict[Run, Record]:
 def append(folder: Path, run: Run, results: Record) -> Record:
     """Stores a record in one write, so that several processes can share the folder."""
     record = {"method": str(run.method), "seed": run.seed, "steps": run.steps}
-    record |= {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in results.items()}
+    record |= {k: _rounded(v) if isinstance(v, float) else v for k, v in results.items()}
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / f"{run.workload}.jsonl", "a", encoding="utf-8") as file:
         file.write(json.dumps(record) + "\n")
     return record
+
+
+def _rounded(value: float) -> float | None:
+    return float(f"{value:.5g}") if math.isfinite(value) else None  # JSON has no NaN.
