@@ -70,7 +70,7 @@ ERROR_TABLES = {
         1, *((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())
     ),
     "table_3": _mnist(
-        5,
+        1,
         ("No regularization", "0.70", "plain"),
         ("Dropout", "0.51", "dropout=0.5"),
         ("Contraction", "0.41", "contraction=1"),
