@@ -54,6 +54,16 @@ def padded(size: int) -> int:
     return round(size * 250 / 224)
 
 
+def compilable(layer: keras.Layer) -> keras.Layer:
+    """Lets JAX compile a model with a layer that warps images.
+
+    Keras marks such layers as unfit for XLA, and then JAX runs the whole model eagerly.
+    """
+    if keras.backend.backend() == "jax":
+        layer.supports_jit = True
+    return layer
+
+
 def augmentation(size: int) -> keras.Model:
     """A random crop, flip, scale and rotation in training, and the central crop otherwise."""
     # `RandomCrop` would move a whole batch alike, and not take the same crop at inference.
@@ -64,7 +74,9 @@ def augmentation(size: int) -> keras.Model:
         layers.RandomRotation(10 / 360, fill_mode="constant"),
         layers.RandomTranslation(shift, shift, fill_mode="constant", interpolation="nearest"),
     ]
-    return keras.Sequential([*steps, layers.CenterCrop(size, size)], name="augmentation")
+    return keras.Sequential(
+        [*map(compilable, steps), layers.CenterCrop(size, size)], name="augmentation"
+    )
 
 
 def chain(shape: tuple[int, ...], *steps: keras.Layer, name: str | None = None) -> keras.Model:

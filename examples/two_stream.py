@@ -67,7 +67,7 @@ def stream_model(args: argparse.Namespace, shape: tuple[int, ...], classes: int)
     inputs = keras.Input(shape)
     # No flips or rotations, which would change the direction of a motion.
     shift = (1 - args.image_size / shape[0]) / 2
-    x = layers.RandomTranslation(shift, shift, interpolation="nearest")(inputs)
+    x = finetune.compilable(layers.RandomTranslation(shift, shift, interpolation="nearest"))(inputs)
     x = layers.CenterCrop(args.image_size, args.image_size)(x)
     feature = small_net(x) if args.network == "small" else vgg16(x, args.weights)
     net = keras.Model(inputs, layers.Dense(classes, "softmax")(feature))

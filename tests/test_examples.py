@@ -90,6 +90,13 @@ def test_finetuning_with_everything_saves_a_plain_model_that_knows_the_classes(c
             assert [set(weight) for weight in layer.get_weights()] == [{1}, {0}, {0}, {1}]
 
 
+@support.only_on("jax")
+def test_augmentation_leaves_the_step_compiled():
+    model = finetune.chain((18, 18, 3), finetune.augmentation(16))
+    model.compile("sgd", "mse")
+    assert model.jit_compile
+
+
 def test_finetuning_with_the_recipe(command, tmp_path):
     finetune.main([*command, "--recipe", "--epochs", "3", "--output", str(tmp_path)])
     *_, last_epoch = json.loads((tmp_path / "finetuning/log.json").read_text())
