@@ -12,6 +12,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import finetune  # noqa: E402
 import mnist  # noqa: E402
 
+PIXEL_SCALE = 58  # The deviation of ImageNet's pixel values.
+
 
 def mnist_net(x: KerasTensor) -> KerasTensor:
     for layer in mnist.mnist_net().layers[:-1]:
@@ -51,7 +53,9 @@ def resnet50(images: KerasTensor, size: int, frozen_batch_norm: bool) -> KerasTe
 
 def vgg16(images: KerasTensor) -> KerasTensor:
     net = timm_weights.vgg16(timm_weights.download("vgg16.tv_in1k"))
-    pixels = keras.applications.vgg16.preprocess_input(_crops(images, 224))
+    # Back to timm's scale. At Keras's, SGD's steps swamp the first layer's small kernel.
+    net.layers[1].kernel.assign(net.layers[1].kernel * PIXEL_SCALE)
+    pixels = keras.applications.vgg16.preprocess_input(_crops(images, 224)) / PIXEL_SCALE
     return keras.Model(net.input, net.get_layer("fc2").output, name="vgg16")(pixels)
 
 

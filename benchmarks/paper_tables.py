@@ -77,7 +77,7 @@ ERROR_TABLES = {
         ("Both", "0.46", "dropout=0.5,contraction=1"),
     ),
     "equation_6": _mnist(
-        5,
+        1,
         ("‖W x‖²", "0.47", "kernel_term=1"),
         ("2 (W x)ᵀ b", "0.69", "cross_term=1"),
         ("‖b‖²", "0.67", "bias_term=1"),
@@ -85,10 +85,20 @@ ERROR_TABLES = {
     "places": _mnist(
         1,
         ("After the ReLU, η = 1", "", "relu_contraction=1"),
-        ("The logits, η = 1", "", "logit_contraction=1"),
         ("The logits, η = 0.1", "", "logit_contraction=0.1"),
-        ("The logits, η = 0.01", "", "logit_contraction=0.01"),
     ),
+    "mnist_search": [
+        Row(f"`{method}`", "", "mark_mnist_search", method, score="validation_error")
+        for method in (
+            "plain",
+            "dropout=0.5,label_smoothing=0.1",
+            "contraction=1",
+            "contraction=1,l2=0.0005",
+            "consistency=0.05",
+            "recipe",
+        )
+    ],
+    "mnist_mark": [Row("The recipe", "0.41", "mark_mnist", "recipe")],
     "few_digits": [
         Row(title, "", "digits", method)
         for title, method in {
@@ -103,25 +113,27 @@ ERROR_TABLES = {
             "The logits, η = 0.01": "logit_contraction=0.01",
         }.items()
     ],
-    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, 0.05, ["10.41", "", "9.75", ""]),
+    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, 0.05, ["10.41", "", "9.75", ""], 0.2),
     "cifar_augmented": _lcnn(
-        "paper_cifar_augmented", "l2=0.0005", 0.05, 0.05, ["8.81", "", "", ""]
+        "paper_cifar_augmented", "l2=0.0005", 0.05, 0.05, ["8.81", "", "", ""], 0.2
     ),
 }
 ACCURACY_TABLES = {
     "flowers_resnet50": _table_5(
-        "paper_flowers_resnet50", "86.55 87.59 86.13 89.32 91.49 92.49 92.55"
+        "paper_flowers_resnet50", "86.55 87.59 86.13 89.32 91.49 92.49 92.55", 0.5
     ),
-    "flowers_vgg16": _table_5("paper_flowers_vgg16", "- 83.09 83.69 84.78 87.38 85.97 79.61"),
+    "flowers_vgg16": _table_5("paper_flowers_vgg16", "- 83.09 83.69 84.78 87.38 85.97 79.61", 0.04),
     "birds_resnet50": _table_5("paper_birds_resnet50", "69.54 74.54 74.85 77.39 82.57 81.08 80.10"),
     "birds_vgg16": _table_5("paper_birds_vgg16", "- 75.04 73.46 77.10 78.55 79.74 77.74"),
     "caltech": _lcnn(
         "paper_caltech",
         "dropout=0.5,l2=0.0005",
-        0.005,
-        0.005,
+        0.0005,
+        0.0005,
         ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
+        0.5,
     ),
+    "flowers_mark": [Row("The recipe", "92.55", "mark_flowers", "recipe")],
 }
 
 

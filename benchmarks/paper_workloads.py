@@ -87,9 +87,6 @@ _cifar = _large(
     score_knn=True,
     steps_per_execution=20,
 )
-_flowers_mark = partial(
-    _large, _square_flowers, batch_size=32, steps=30 * 31, warmup_share=0.1, head_steps=10 * 31
-)
 
 # Steps are epochs times the whole batches of an epoch.
 PAPER_WORKLOADS = {
@@ -115,16 +112,15 @@ PAPER_WORKLOADS = {
     ),
     "mark_mnist_search": replace(_mnist_mark, load=_npz("mnist", 10_000)),
     "mark_mnist": _mnist_mark,
-    "mark_flowers_adam": _flowers_mark(
-        partial(networks.resnet50, size=320, frozen_batch_norm=True),
-        "adam",
-        1e-4,
-        head_learning_rate=1e-3,
-    ),
-    "mark_flowers_sgd": _flowers_mark(
+    "mark_flowers": _large(
+        _square_flowers,
         partial(networks.resnet50, size=320, frozen_batch_norm=False),
         "sgd",
         0.01,
+        32,
+        30 * 31,
+        warmup_share=0.1,
+        head_steps=10 * 31,
         head_learning_rate=0.03,
     ),
 }

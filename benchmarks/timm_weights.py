@@ -4,7 +4,8 @@
 
 It needs huggingface_hub and safetensors. VGG16 computes what timm's does, but for the colour of
 the first layer's padding. ResNet50 does not: Keras strides in a block's first convolution, and
-timm in its second, so the copy is only a start for fine-tuning.
+timm in its second, so the copy is only a start for fine-tuning. Use either with `--last-stage`:
+the first kernel is scaled down 58 times to suit Keras's pixels, and training would swamp it.
 """
 
 import argparse

@@ -42,7 +42,10 @@ def train(
         _compile(model, workload.optimizer, rate, method)
         callbacks = [_KeepBest(workload, data)] if workload.keep_best else []
         logs = _fit(model, workload, _batches(workload, data, seed), steps, callbacks)
-    return scoring.errors(model, data, workload.mean_per_class, workload.score_knn) | logs
+    errors = scoring.errors(model, data, workload.mean_per_class, workload.score_knn)
+    if not (workload.keep_best or math.isfinite(logs.get("loss", 0))):
+        errors = dict.fromkeys(errors, 100.0)  # A ReLU can turn NaN into zero, and so hide it.
+    return errors | logs
 
 
 def _train_head(model: keras.Model, workload: Workload, data: Splits, seed: int) -> None:

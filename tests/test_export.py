@@ -46,6 +46,8 @@ def test_litert(trained, tmp_path):
 
 def test_onnx(trained, tmp_path):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    if support.BACKEND == "jax":
+        pytest.importorskip("jax2onnx")
     model, x, expected = trained
     path = str(tmp_path / "model.onnx")
     model.export(path, format="onnx", verbose=False)
