@@ -39,9 +39,9 @@ def mlp() -> keras.Model:
     return keras.Sequential([keras.Input((16,)), hidden, layers.ReLU(), layers.Dense(10)])
 
 
-def resnet50(size: int = 64) -> keras.Model:
+def resnet50() -> keras.Model:
     return keras.applications.ResNet50(
-        weights=None, input_shape=(size, size, 3), classes=102, classifier_activation=None
+        weights=None, input_shape=(64, 64, 3), classes=102, classifier_activation=None
     )
 
 
@@ -49,7 +49,6 @@ WORKLOADS = {
     "mlp": Workload(mlp, "hidden", 32, 100),
     "mnist_net": Workload(mnist_net, "fc3", 100, 2),
     "resnet50": Workload(resnet50, "avg_pool", 8, 1),
-    "resnet50_224": Workload(lambda: resnet50(224), "avg_pool", 32, 2),
 }
 
 
