@@ -28,8 +28,6 @@ class Method:
     bias_term: float = 0
     # LCNN-1: consistency at this strength, with the task's gradient stopped at the feature.
     consistency_alone: float = 0
-    # In place of the workload's.
-    learning_rate: float = 0
 
     @classmethod
     def parse(cls, text: str) -> "Method":

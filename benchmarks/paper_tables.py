@@ -26,8 +26,8 @@ class Row(NamedTuple):
     score: str = "test_error"
 
 
-def _mnist(length: float, *rows: tuple[str, str, str]) -> list[Row]:
-    return [Row(title, paper, "paper_mnist", method, length) for title, paper, method in rows]
+def _mnist(*rows: tuple[str, str, str]) -> list[Row]:
+    return [Row(title, paper, "paper_mnist", method) for title, paper, method in rows]
 
 
 def _table_5(workload: str, paper: str, length: float = 1) -> list[Row]:
@@ -50,10 +50,8 @@ def _table_5(workload: str, paper: str, length: float = 1) -> list[Row]:
     ]
 
 
-def _lcnn(
-    workload: str, baseline: str, alone: float, both: float, paper: list[str], length: float = 1
-) -> list[Row]:
-    lcnn_1, lcnn_2 = f"{baseline},consistency_alone={alone}", f"{baseline},consistency={both}"
+def _lcnn(workload: str, baseline: str, alpha: float, paper: list[str], length: float) -> list[Row]:
+    lcnn_1, lcnn_2 = f"{baseline},consistency_alone={alpha}", f"{baseline},consistency={alpha}"
     return [
         Row("Baseline", paper[0], workload, baseline, length),
         Row("Baseline, k-NN", "", workload, baseline, length, KNN),
@@ -67,23 +65,20 @@ def _lcnn(
 _TABLE_2 = {10: 0.53, 1: 0.46, 0.1: 0.57, 0.01: 0.62, 0.001: 0.65, 0.0001: 0.69, 0: 0.70}
 ERROR_TABLES = {
     "table_2": _mnist(
-        1, *((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())
+        *((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())
     ),
     "table_3": _mnist(
-        1,
         ("No regularization", "0.70", "plain"),
         ("Dropout", "0.51", "dropout=0.5"),
         ("Contraction", "0.41", "contraction=1"),
         ("Both", "0.46", "dropout=0.5,contraction=1"),
     ),
     "equation_6": _mnist(
-        1,
         ("‖W x‖²", "0.47", "kernel_term=1"),
         ("2 (W x)ᵀ b", "0.69", "cross_term=1"),
         ("‖b‖²", "0.67", "bias_term=1"),
     ),
     "places": _mnist(
-        1,
         ("After the ReLU, η = 1", "", "relu_contraction=1"),
         ("The logits, η = 0.1", "", "logit_contraction=0.1"),
     ),
@@ -113,10 +108,8 @@ ERROR_TABLES = {
             "The logits, η = 0.01": "logit_contraction=0.01",
         }.items()
     ],
-    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, 0.05, ["10.41", "", "9.75", ""], 0.2),
-    "cifar_augmented": _lcnn(
-        "paper_cifar_augmented", "l2=0.0005", 0.05, 0.05, ["8.81", "", "", ""], 0.2
-    ),
+    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, ["10.41", "", "9.75", ""], 0.2),
+    "cifar_augmented": _lcnn("paper_cifar_augmented", "l2=0.0005", 0.05, ["8.81", "", "", ""], 0.2),
 }
 ACCURACY_TABLES = {
     "flowers_resnet50": _table_5(
@@ -128,7 +121,6 @@ ACCURACY_TABLES = {
     "caltech": _lcnn(
         "paper_caltech",
         "dropout=0.5,l2=0.0005",
-        0.0005,
         0.0005,
         ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
         0.5,

@@ -9,7 +9,7 @@ import networks
 import splits
 from networks import finetune
 from splits import Samples, Splits
-from workloads import Workload, flip_and_shift
+from workloads import Workload, caltech_files, flip_and_shift, flower_files
 
 PADDED_SIDE = finetune.padded(224)
 ALL_THE_REST = 10**6
@@ -29,16 +29,12 @@ def _padded(*files: Samples) -> Splits:
     return Splits(*files).map(partial(splits.decoded, read=read, size=PADDED_SIDE))
 
 
-def _flower_files(data: Path) -> Splits:
-    return Splits(*(splits.image_files(data / "flowers102" / name) for name in Splits._fields))
-
-
 def _flowers(data: Path) -> Splits:
-    return _padded(*_flower_files(data))
+    return _padded(*flower_files(data))
 
 
 def _square_flowers(data: Path) -> Splits:
-    return _flower_files(data).map(partial(splits.decoded, read=splits.central_square, size=224))
+    return flower_files(data).map(partial(splits.decoded, read=splits.central_square, size=224))
 
 
 def _birds(data: Path) -> Splits:
@@ -48,9 +44,8 @@ def _birds(data: Path) -> Splits:
 
 
 def _caltech(data: Path) -> Splits:
-    files = splits.image_files(data / "caltech101", leave_out=["BACKGROUND_Google"])
     # Testing comes before validation, since small classes have images for only one of them.
-    train, test, validation = splits.deal(files, 30, 30, 20, per_class=True)
+    train, test, validation = splits.deal(caltech_files(data), 30, 30, 20, per_class=True)
     return _padded(train, validation, test)
 
 

@@ -38,8 +38,7 @@ def train(
     logs = {}
     if steps:
         model = _regularized(model, body, method)
-        rate = _schedule(workload, method.learning_rate or workload.learning_rate, steps)
-        _compile(model, workload.optimizer, rate, method)
+        _compile(model, workload.optimizer, _schedule(workload, steps), method)
         callbacks = [_KeepBest(workload, data)] if workload.keep_best else []
         logs = _fit(model, workload, _batches(workload, data, seed), steps, callbacks)
     errors = scoring.errors(model, data, workload.mean_per_class, workload.score_knn)
@@ -59,9 +58,7 @@ def _train_head(model: keras.Model, workload: Workload, data: Splits, seed: int)
 
 
 def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras.Model:
-    for weight in model.trainable_weights:
-        if method.l2 and len(weight.shape) > 1:
-            weight.regularizer = keras.regularizers.L2(method.l2 / 2)
+    finetune.add_weight_decay(model, method.l2)
     for term in equation_6.TERMS:
         if strength := getattr(method, term):
             *_, dense = (x for x in body.layers if isinstance(x, keras.layers.Dense))
@@ -83,7 +80,8 @@ def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras
     )
 
 
-def _schedule(workload: Workload, rate: float, steps: int) -> Any:
+def _schedule(workload: Workload, steps: int) -> Any:
+    rate = workload.learning_rate
     if not workload.cosine_decay:
         return rate
     if not (warmup := int(workload.warmup_share * steps)):

@@ -77,14 +77,22 @@ def _splice(data: Path) -> Splits:
     return table.map(lambda x: (x[..., None] == np.array(list("ACGT"))) @ np.arange(1, 5))
 
 
+def flower_files(data: Path) -> Splits:
+    return Splits(*(splits.image_files(data / "flowers102" / name) for name in Splits._fields))
+
+
+def caltech_files(data: Path) -> splits.Samples:
+    return splits.image_files(data / "caltech101", leave_out=["BACKGROUND_Google"])
+
+
 def _flowers(data: Path) -> Splits:
-    train, validation, test = (splits.image_files(data / "flowers102" / s) for s in Splits._fields)
+    train, validation, test = flower_files(data)
     files = Splits(train, validation, *splits.deal(test, 20, per_class=True))
     return _through_trunk(RESNET50, files, data)
 
 
 def _caltech(data: Path) -> Splits:
-    files = splits.image_files(data / "caltech101", leave_out=["BACKGROUND_Google"])
+    files = caltech_files(data)
     return _through_trunk(RESNET18, Splits(*splits.deal(files, 10, 10, 30, per_class=True)), data)
 
 

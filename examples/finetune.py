@@ -86,6 +86,13 @@ def chain(shape: tuple[int, ...], *steps: keras.Layer, name: str | None = None) 
     return keras.Model(inputs, x, name=name)
 
 
+def add_weight_decay(model: keras.Model, strength: float | None) -> None:
+    """Adds `strength / 2 * sum(kernel²)` to the loss, for each kernel that trains."""
+    for weight in model.trainable_weights:
+        if strength and len(weight.shape) > 1:
+            weight.regularizer = keras.regularizers.L2(strength / 2)
+
+
 def has_gpu() -> bool:
     if keras.backend.backend() == "torch":
         import torch
@@ -144,9 +151,7 @@ class Finetuning:
         for layer in backbones.all_layers(model):
             if isinstance(layer, layers.BatchNormalization):
                 layer.trainable = False  # This also keeps its statistics.
-        for weight in model.trainable_weights:
-            if args.weight_decay and len(weight.shape) > 1:
-                weight.regularizer = keras.regularizers.L2(args.weight_decay / 2)
+        add_weight_decay(model, args.weight_decay)
         if args.contraction is None and args.consistency is None and not args.recipe:
             return model
         # The one line that brings in both methods or, with no strength, the recipe.
