@@ -15,15 +15,21 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import backbones
-import image_batches
-import image_sources
 import keras
 import resumable_fit
-from image_batches import Batches, Source
 from keras import layers
 
 import keras_fc
+from keras_fc.vision import (
+    add_weight_decay,
+    augmentation,
+    backbones,
+    has_gpu,
+    image_batches,
+    image_sources,
+    padded,
+)
+from keras_fc.vision.image_batches import Batches, Source
 
 PAPER_RECIPES: dict[str, dict[str, Any]] = {
     "vgg": {
@@ -49,56 +55,11 @@ REGULARIZERS = ("weight_decay", "dropout", "contraction", "consistency")
 PAPER_VALUE = object()
 
 
-def padded(size: int) -> int:
-    """Returns the side of the square that crops are taken from: 250 for 224."""
-    return round(size * 250 / 224)
-
-
-def compilable(layer: keras.Layer) -> keras.Layer:
-    """Lets JAX compile a model with a layer that warps images.
-
-    Keras marks such layers as unfit for XLA, and then JAX runs the whole model eagerly.
-    """
-    if keras.backend.backend() == "jax":
-        layer.supports_jit = True
-    return layer
-
-
-def augmentation(size: int) -> keras.Model:
-    """A random crop, flip, scale and rotation in training, and the central crop otherwise."""
-    # `RandomCrop` would move a whole batch alike, and not take the same crop at inference.
-    shift = (padded(size) - size) / 2 / padded(size)
-    steps = [
-        layers.RandomFlip("horizontal"),
-        layers.RandomZoom(0.1, fill_mode="constant"),
-        layers.RandomRotation(10 / 360, fill_mode="constant"),
-        layers.RandomTranslation(shift, shift, fill_mode="constant", interpolation="nearest"),
-    ]
-    return keras.Sequential(
-        [*map(compilable, steps), layers.CenterCrop(size, size)], name="augmentation"
-    )
-
-
 def chain(shape: tuple[int, ...], *steps: keras.Layer, name: str | None = None) -> keras.Model:
     x = inputs = keras.Input(shape)
     for step in steps:
         x = step(x)
     return keras.Model(inputs, x, name=name)
-
-
-def add_weight_decay(model: keras.Model, strength: float | None) -> None:
-    """Adds `strength / 2 * sum(kernel²)` to the loss, for each kernel that trains."""
-    for weight in model.trainable_weights:
-        if strength and len(weight.shape) > 1:
-            weight.regularizer = keras.regularizers.L2(strength / 2)
-
-
-def has_gpu() -> bool:
-    if keras.backend.backend() == "torch":
-        import torch
-
-        return torch.cuda.is_available()
-    return any(device.lower().startswith("gpu") for device in keras.distribution.list_devices())
 
 
 class Finetuning:

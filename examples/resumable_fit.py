@@ -10,8 +10,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from image_batches import Batches
-from image_sources import DataError, Sample
+
+from keras_fc.vision.image_batches import Batches
+from keras_fc.vision.image_sources import DataError, Sample
 
 # Li and Maki keep five models at even intervals.
 VALIDATIONS = 5

@@ -14,20 +14,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import finetune
 import keras
 import moving_discs
 import numpy as np
 import resumable_fit
 import video_frames
 import video_sources
-from image_batches import Batches, Source
-from image_sources import DataError
 from keras import KerasTensor, layers
 from sklearn.metrics import average_precision_score
 from video_sources import VideoSet
 
 import keras_fc
+from keras_fc.vision.augmenting import compilable, padded
+from keras_fc.vision.image_batches import Batches, Source
+from keras_fc.vision.image_sources import DataError
 
 STREAMS: dict[str, Callable[[Path, int, int], np.ndarray]] = {
     "spatial": video_frames.frame,
@@ -67,7 +67,7 @@ def stream_model(args: argparse.Namespace, shape: tuple[int, ...], classes: int)
     inputs = keras.Input(shape)
     # No flips or rotations, which would change the direction of a motion.
     shift = (1 - args.image_size / shape[0]) / 2
-    x = finetune.compilable(layers.RandomTranslation(shift, shift, interpolation="nearest"))(inputs)
+    x = compilable(layers.RandomTranslation(shift, shift, interpolation="nearest"))(inputs)
     x = layers.CenterCrop(args.image_size, args.image_size)(x)
     feature = small_net(x) if args.network == "small" else vgg16(x, args.weights)
     net = keras.Model(inputs, layers.Dense(classes, "softmax")(feature))
@@ -96,7 +96,7 @@ def stream_scores(args: argparse.Namespace, data: VideoSet, stream: str) -> np.n
     """Trains one stream, and returns its mean probabilities for each test video."""
     print(f"\nThe {stream} stream")
     keras.utils.set_random_seed(args.seed)
-    size, batch_size = finetune.padded(args.image_size), args.batch_size
+    size, batch_size = padded(args.image_size), args.batch_size
     train, test = (snippets(data, s, stream, size, args.snippets) for s in ("train", "test"))
     validation = snippets(data, "validation", stream, size, 1)
     model = stream_model(args, train.load(0, 0).shape, len(data.class_names))

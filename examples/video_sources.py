@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import video_frames
-from image_sources import DataError, Sample, composed, with_missing_splits
+
+from keras_fc.vision.image_sources import DataError, Sample, composed, with_missing_splits
 
 BACKGROUND = -1
 

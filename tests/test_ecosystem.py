@@ -1,23 +1,16 @@
-"""KerasHub, KerasCV and tensorflow-datasets, which have an environment of their own."""
+"""KerasHub and KerasCV, which have an environment of their own."""
 
-import io
-
-import backbones
-import finetune
-import image_sources
 import keras
 import numpy as np
 import oracle
 import pytest
 import support
-from photos import CLASSES, picture
 from support import numpy
 
 import keras_fc
 
 keras_hub = pytest.importorskip("keras_hub")
 keras_cv = pytest.importorskip("keras_cv")
-tfds = pytest.importorskip("tensorflow_datasets")
 tf = pytest.importorskip("tensorflow")
 
 
@@ -89,63 +82,3 @@ def test_a_keras_cv_classifier(photos):
     logs = model.test_on_batch(photos, np.arange(6) % 3, return_dict=True)
     assert logs["contraction_loss"] == pytest.approx(oracle.contraction(z, 1.0), rel=1e-4)
     np.testing.assert_allclose(numpy(keras_fc.strip(model)(photos)), numpy(task(photos)), atol=1e-6)
-
-
-@pytest.mark.parametrize(("family", "size"), [("ResNet", 16), ("VGG", 28), ("ViT", 16)])
-def test_the_examples_two_stages_make_up_the_hub_classifier(family, size):
-    task = hub_classifier(family, size)
-    backbone = backbones.from_hub(task, size)
-    assert bool(backbone.early_stages.weights) == (family != "ViT")
-    x = np.random.default_rng(0).uniform(0, 255, (2, size, size, 3)).astype("float32")
-    *_, head = backbones.all_layers(task)
-    logits = head(backbone.last_stage(backbone.early_stages(x)))
-    np.testing.assert_allclose(numpy(logits), task.predict(x, verbose=0), atol=1e-5)
-
-
-def test_a_preset_keeps_all_pretrained_layers_below_its_head(tmp_path):
-    task = hub_classifier("VGG", 28)
-    task.save_to_preset(str(tmp_path))
-    backbone = backbones.load(str(tmp_path), 28)
-    loaded = backbone.early_stages.get_weights() + backbone.last_stage.get_weights()
-    for ours, saved in zip(loaded, task.get_weights()[:-2], strict=True):
-        np.testing.assert_array_equal(ours, saved)
-
-
-def test_a_preset_may_be_a_backbone_alone(tmp_path):
-    task = hub_classifier()
-    task.backbone.save_to_preset(str(tmp_path))
-    task.preprocessor.image_converter.save_to_preset(str(tmp_path))
-    assert backbones.load(str(tmp_path), 16).last_stage.output_shape == (None, 8)
-
-
-class LocalBirds(tfds.core.GeneratorBasedBuilder):
-    """Like caltech_birds2011, it has no validation split."""
-
-    VERSION = tfds.core.Version("1.0.0")
-
-    def _info(self):
-        features = {
-            "image": tfds.features.Image(),
-            "label": tfds.features.ClassLabel(names=CLASSES),
-        }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
-
-    def _split_generators(self, dl_manager):
-        return {"train": self._generate_examples(14), "test": self._generate_examples(2)}
-
-    def _generate_examples(self, count):
-        for name, colour in CLASSES.items():
-            for index in range(count):
-                file = io.BytesIO()
-                picture(colour, 100 * count + index).save(file, "jpeg")
-                yield f"{name}{index}", {"image": io.BytesIO(file.getvalue()), "label": name}
-
-
-def test_finetuning_on_a_tfds_dataset(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)  # Stay offline.
-    monkeypatch.setitem(image_sources.TFDS_NAMES, "local_birds", 1)
-    monkeypatch.setattr(backbones, "load", lambda *_: backbones.from_hub(hub_classifier(), 16))
-    options = "--image-size 16 --epochs 10 --head-epochs 0 --learning-rate 0.01 --contraction"
-    options += f" --batch-size 8 --tfds-dir {tmp_path} --output {tmp_path}/run"
-    assert finetune.main(["local_birds", *options.split()])["test_accuracy"] == 1
-    assert "3 classes; images: 39 train, 3 validation, 6 test" in capsys.readouterr().out

@@ -1,11 +1,8 @@
 import json
 import re
 
-import backbones
 import figures
 import finetune
-import image_batches
-import image_sources
 import keras
 import mnist
 import numpy as np
@@ -15,6 +12,8 @@ import support
 from keras import layers
 from photos import CLASSES, write_classes
 from PIL import Image
+
+from keras_fc.vision import backbones, image_batches, image_sources
 
 pytestmark = pytest.mark.slow
 

@@ -4,14 +4,14 @@ import re
 import shutil
 import unicodedata
 
-import image_batches
-import image_sources
 import keras
 import numpy as np
 import pytest
-from image_sources import DataError, from_folder, read_image
 from photos import CLASSES, picture, write_classes
 from PIL import Image
+
+from keras_fc.vision import image_batches, image_sources
+from keras_fc.vision.image_sources import DataError, from_folder, read_image
 
 
 def contents(data):

@@ -5,7 +5,8 @@ import keras
 import numpy as np
 import pytest
 import support
-from image_sources import DataError
+
+from keras_fc.vision.image_sources import DataError
 
 pytest.importorskip("cv2")
 import moving_discs

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from image_sources import Sample, read_image
+
+from keras_fc.vision.image_sources import Sample, read_image
 
 
 @dataclasses.dataclass
