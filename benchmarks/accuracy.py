@@ -1,7 +1,7 @@
 """Train workloads with methods and seeds, and keep a record of each run.
 
-    python benchmarks/accuracy.py letter cifar --methods plain contraction=10 --data DIR
-    python benchmarks/accuracy.py letter --methods plain rivals recipe --seeds 0 1 2
+    python -m benchmarks.accuracy letter cifar --methods plain contraction=10 --data DIR
+    python -m benchmarks.accuracy letter --methods plain rivals recipe --seeds 0 1 2
 
 A run that has a record is skipped, so repeat a command to resume it. Only validation errors are
 shown here; `tables.py` and `paper_tables.py` report the test errors.
@@ -12,15 +12,14 @@ import functools
 from pathlib import Path
 
 import keras
-import records
-import rivals
-import training
-from methods import Method
-from networks import finetune
-from paper_workloads import PAPER_WORKLOADS
-from records import Record, Run
-from splits import Splits
-from workloads import WORKLOADS, Workload
+
+from benchmarks import records, rivals, training
+from benchmarks.methods import Method
+from benchmarks.paper_workloads import PAPER_WORKLOADS
+from benchmarks.records import Record, Run
+from benchmarks.splits import Splits
+from benchmarks.workloads import WORKLOADS, Workload
+from keras_fc import vision
 
 
 def all_workloads() -> dict[str, Workload]:
@@ -44,7 +43,7 @@ class Runner:
             return record
         results: Record = training.train(self.workload, self.splits, method, seed, steps)
         results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
-        results["device"] = "gpu" if finetune.has_gpu() else "cpu"
+        results["device"] = "gpu" if vision.has_gpu() else "cpu"
         return records.append(self.folder, run, results)
 
     def tuned_rivals(self) -> list[Method]:

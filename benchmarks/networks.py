@@ -1,16 +1,11 @@
 """The benchmarks' networks, each from its input to the feature that the head takes."""
 
-import sys
-from pathlib import Path
-
 import keras
-import timm_resnet
-import timm_weights
 from keras import KerasTensor, layers
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-import finetune  # noqa: E402
-import mnist  # noqa: E402
+from benchmarks import timm_resnet, timm_weights
+from examples import mnist
+from keras_fc import vision
 
 PIXEL_SCALE = 58  # The deviation of ImageNet's pixel values.
 
@@ -86,9 +81,9 @@ def sequence_net(x: KerasTensor, symbols: int) -> KerasTensor:
 
 def _crops(images: KerasTensor, size: int) -> KerasTensor:
     """Returns augmented crops in training, and the central crop otherwise."""
-    if images.shape[1] != (side := finetune.padded(size)):
+    if images.shape[1] != (side := vision.padded(size)):
         images = layers.Resizing(side, side)(images)
-    return finetune.augmentation(size)(images)
+    return vision.augmentation(size)(images)
 
 
 def _freeze_batch_norm(inputs: KerasTensor, outputs: KerasTensor, frozen: bool) -> None:

@@ -1,17 +1,16 @@
 """Write the tables of docs/papers.md from the records of `accuracy.py`.
 
-python benchmarks/paper_tables.py
+python -m benchmarks.paper_tables
 """
 
 import statistics
 from pathlib import Path
 from typing import NamedTuple
 
-import markdown_tables
-import records
-from accuracy import all_workloads
-from methods import Method
-from records import Record, Run
+from benchmarks import markdown_tables, records
+from benchmarks.accuracy import all_workloads
+from benchmarks.methods import Method
+from benchmarks.records import Record, Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
 KNN = "knn_test_error"

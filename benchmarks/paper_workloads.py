@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import networks
-import splits
-from networks import finetune
-from splits import Samples, Splits
-from workloads import Workload, caltech_files, flip_and_shift, flower_files
+from benchmarks import networks, splits
+from benchmarks.splits import Samples, Splits
+from benchmarks.workloads import Workload, caltech_files, flip_and_shift, flower_files
+from keras_fc import vision
 
-PADDED_SIDE = finetune.padded(224)
+PADDED_SIDE = vision.padded(224)
 ALL_THE_REST = 10**6
 
 
@@ -25,7 +24,7 @@ def _npz(name: str, validation: int) -> Callable[[Path], Splits]:
 
 
 def _padded(*files: Samples) -> Splits:
-    read = finetune.image_sources.read_image
+    read = vision.read_image
     return Splits(*files).map(partial(splits.decoded, read=read, size=PADDED_SIDE))
 
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from methods import Method
+from benchmarks.methods import Method
 
 Record = dict[str, Any]
 

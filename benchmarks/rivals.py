@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-from methods import Method
-from records import Record
-from workloads import Workload
+from benchmarks.methods import Method
+from benchmarks.records import Record
+from benchmarks.workloads import Workload
 
 DROPOUTS = (0.05, 0.1, 0.25, 0.5, 0.7, 0.85)
 SMOOTHINGS = (0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.85, 0.93)

@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
-from splits import Samples, Splits
 
 import keras_fc
+from benchmarks.splits import Samples, Splits
 
 BATCH_SIZE = 100
 NEIGHBOURS = 5

@@ -1,6 +1,6 @@
 """Time a step through each of keras_fc's interfaces against its rival, on a quiet machine.
 
-    KERAS_BACKEND=jax python benchmarks/speed.py mlp mnist_net resnet50
+    KERAS_BACKEND=jax python -m benchmarks.speed mlp mnist_net resnet50
 
 The models take turns in random order. A round gives each a few steps and yields one ratio; the
 table has the median ratio over the rounds, and its 95% bootstrap interval.
@@ -8,10 +8,8 @@ table has the median ratio over the rounds, and its 95% bootstrap interval.
 
 import argparse
 import dataclasses
-import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -19,9 +17,7 @@ import numpy as np
 from keras import layers, ops
 
 import keras_fc
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-from mnist import mnist_net  # noqa: E402
+from examples.mnist import mnist_net
 
 OPERATIONS = ("fit", "evaluate", "predict")
 

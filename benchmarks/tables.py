@@ -1,6 +1,6 @@
 """Write the tables of docs/results.md from the records of `accuracy.py`.
 
-python benchmarks/tables.py
+python -m benchmarks.tables
 """
 
 import math
@@ -8,14 +8,13 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-import markdown_tables
 import numpy as np
-import records
-import rivals
-from methods import Method
-from records import Record, Run
 from scipy import stats
-from workloads import WORKLOADS
+
+from benchmarks import markdown_tables, records, rivals
+from benchmarks.methods import Method
+from benchmarks.records import Record, Run
+from benchmarks.workloads import WORKLOADS
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 SEEDS = (0, 1, 2)

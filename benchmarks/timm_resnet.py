@@ -3,7 +3,8 @@
 import keras
 import numpy as np
 from keras import layers
-from timm_weights import PIXEL_DEVIATION, Weights
+
+from benchmarks.timm_weights import PIXEL_DEVIATION, Weights
 
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406])
 

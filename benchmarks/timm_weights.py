@@ -1,6 +1,6 @@
 """Copy timm's ImageNet weights into a Keras Applications network, for `finetune.py --weights`.
 
-    python benchmarks/timm_weights.py vgg16 vgg16.weights.h5
+    python -m benchmarks.timm_weights vgg16 vgg16.weights.h5
 
 It needs huggingface_hub and safetensors. VGG16 computes what timm's does, but for the colour of
 the first layer's padding. ResNet50 does not: Keras strides in a block's first convolution, and

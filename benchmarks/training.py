@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import equation_6
 import keras
 import numpy as np
-import scoring
-from methods import Method
-from networks import finetune, mnist
-from splits import Splits
-from workloads import Workload
 
 import keras_fc
+from benchmarks import equation_6, scoring
+from benchmarks.methods import Method
+from benchmarks.splits import Splits
+from benchmarks.workloads import Workload
+from examples import mnist
+from keras_fc import vision
 
 KEPT_MODELS = 5
 
@@ -58,7 +58,7 @@ def _train_head(model: keras.Model, workload: Workload, data: Splits, seed: int)
 
 
 def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras.Model:
-    finetune.add_weight_decay(model, method.l2)
+    vision.add_weight_decay(model, method.l2)
     for term in equation_6.TERMS:
         if strength := getattr(method, term):
             *_, dense = (x for x in body.layers if isinstance(x, keras.layers.Dense))
@@ -110,7 +110,7 @@ def _fit(
 
     # Ten epochs where the steps allow, so that the last one's logs describe the end of training.
     epochs = next(count for count in range(10, 0, -1) if steps % count == 0)
-    if keras.backend.backend() == "jax" and finetune.has_gpu():
+    if keras.backend.backend() == "jax" and vision.has_gpu():
         model.steps_per_execution = math.gcd(steps // epochs, workload.steps_per_execution)
     history = model.fit(
         batches,

@@ -7,12 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import keras
-import networks
 import numpy as np
-import splits
-import timm_resnet
-import timm_weights
-from splits import Splits
+
+from benchmarks import networks, splits, timm_resnet, timm_weights
+from benchmarks.splits import Splits
 
 RESNET50, RESNET18 = "resnet50.tv_in1k", "resnet18.a1_in1k"
 IMAGE_SIZE = 128

@@ -1,16 +1,11 @@
-import accuracy
 import numpy as np
-import paper_tables
 import pytest
-import records
-import rivals
-import splits
 import support
-import tables
-import training
 from keras import layers
-from methods import Method
-from workloads import WORKLOADS, Workload
+
+from benchmarks import accuracy, paper_tables, records, rivals, splits, tables, training
+from benchmarks.methods import Method
+from benchmarks.workloads import WORKLOADS, Workload
 
 
 @pytest.fixture

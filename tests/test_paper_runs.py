@@ -6,16 +6,15 @@ import itertools
 import keras
 import numpy as np
 import pytest
-import scoring
-import splits
 import support
-import training
 from keras import layers
-from methods import Method
-from networks import mnist
-from paper_workloads import PAPER_WORKLOADS
 from PIL import Image
-from workloads import Workload
+
+from benchmarks import scoring, splits, training
+from benchmarks.methods import Method
+from benchmarks.paper_workloads import PAPER_WORKLOADS
+from benchmarks.workloads import Workload
+from examples import mnist
 
 DATA = splits.Splits(*splits.deal(splits.Samples(*support.learnable(150)), 30, 60, 60))
 RATE = support.LEARNING_RATE
