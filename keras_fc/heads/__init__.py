@@ -1,0 +1,1 @@
+"""Solving a classifier's head on its features."""
