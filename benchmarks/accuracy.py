@@ -1,86 +1,76 @@
 """Train workloads with methods and seeds, and keep a record of each run.
 
     python -m benchmarks.accuracy letter cifar --methods plain contraction=10 --data DIR
-    python -m benchmarks.accuracy letter --methods plain rivals recipe --seeds 0 1 2
+    python -m benchmarks.accuracy development --methods plain rival recipe --seeds 0 1 2
 
-A run that has a record is skipped, so repeat a command to resume it. Only validation errors are
-shown here; `tables.py` and `paper_tables.py` report the test errors.
+A run that has a record is skipped, so repeat a command to resume it. Only validation scores are
+shown here; `benchmarks.tables` and `benchmarks.paper_tables` report the test scores.
 """
 
 import argparse
-import functools
+import math
 from pathlib import Path
 
-import keras
+from benchmarks import records
+from benchmarks.records import Record, values
+from benchmarks.runner import Runner, all_workloads, parse
+from benchmarks.workloads import FAMILIES, WORKLOADS
 
-from benchmarks import records, rivals, training
-from benchmarks.methods import Method
-from benchmarks.paper_workloads import PAPER_WORKLOADS
-from benchmarks.records import Record, Run
-from benchmarks.splits import Splits
-from benchmarks.workloads import WORKLOADS, Workload
-from keras_fc import vision
-
-
-def all_workloads() -> dict[str, Workload]:
-    return WORKLOADS | PAPER_WORKLOADS
-
-
-class Runner:
-    """Runs what has no record yet."""
-
-    def __init__(self, name: str, data: Path, folder: Path) -> None:
-        self.name, self.workload = name, all_workloads()[name]
-        self.data, self.folder = data, folder
-
-    @functools.cached_property
-    def splits(self) -> Splits:
-        return self.workload.load(self.data)
-
-    def record(self, method: Method, seed: int, steps: int, redo: bool = False) -> Record:
-        run = Run(self.name, method, seed, steps)
-        if not redo and (record := records.read(self.folder).get(run)):
-            return record
-        results: Record = training.train(self.workload, self.splits, method, seed, steps)
-        results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
-        results["device"] = "gpu" if vision.has_gpu() else "cpu"
-        return records.append(self.folder, run, results)
-
-    def tuned_rivals(self) -> list[Method]:
-        record = functools.partial(self.record, steps=self.workload.steps)
-        return list(rivals.tune(self.workload, record).values())
+# A family's name stands for its development workloads, so that nothing held out runs by accident.
+_DEVELOPMENT = {name: w.family for name, w in WORKLOADS.items() if not w.held_out}
+GROUPS = {
+    **{family: [n for n, f in _DEVELOPMENT.items() if f == family] for family in FAMILIES},
+    "development": [*_DEVELOPMENT],
+    "held_out": [name for name in WORKLOADS if name not in _DEVELOPMENT],
+}
 
 
-def main(argv: list[str] | None = None) -> None:
+def _summary(done: list[Record]) -> str:
+    if "validation_log_loss" not in done[0]:
+        return "recorded"
+    error, per_class, log_loss = (
+        values(done, f"validation_{score}") for score in ("error", "class_errors", "log_loss")
+    )
+    return (
+        f"validation error {error.mean():.2f} ({' '.join(f'{e:.2f}' for e in error)}), "
+        f"per class {per_class.mean():.2f}, log loss {log_loss.mean():.3f}, "
+        f"{values(done, 'cpu_seconds').mean():.1f} s"
+    )
+
+
+def _arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("workloads", nargs="+", choices=all_workloads())
-    add("--methods", nargs="+", required=True, help="plain, recipe, rivals, or as dropout=0.5")
+    add("workloads", nargs="+", choices=[*GROUPS, *all_workloads()])
+    add("--methods", nargs="+", required=True, help="plain, recipe, rival, or as dropout=0.5")
     add("--seeds", nargs="+", type=int, default=[0])
-    add("--length", type=float, default=1.0, help="the share of the workload's steps to run")
+    lengths = parser.add_mutually_exclusive_group().add_argument
+    lengths("--length", type=float, default=1.0, help="the share of the workload's steps to run")
+    lengths("--shortest", action="store_true", help="find the length that matches plain's error")
     add("--data", type=Path, default="runs/data", help="default: %(default)s")
     add("--records", type=Path, default=records.FOLDER, help="default: benchmarks/records")
-    add("--redo", action="store_true", help="run again what has a record, but not the tuning")
+    add("--redo", action="store_true", help="run again what has a record, but not the searches")
     args = parser.parse_args(argv)
     try:
-        methods = [Method.parse(text) for text in args.methods if text != "rivals"]
+        for text in args.methods:
+            parse(text)[1].parts()
     except ValueError as error:
         parser.error(str(error))
-    if not 0 <= args.length < float("inf"):
+    if not 0 <= args.length < math.inf:
         parser.error(f"--length must be zero or more. Received: {args.length}")
+    return args
 
-    for name in args.workloads:
-        runner = Runner(name, args.data, args.records)
-        steps = round(args.length * runner.workload.steps)
-        for method in methods + (runner.tuned_rivals() if "rivals" in args.methods else []):
-            done = [runner.record(method, seed, steps, args.redo) for seed in args.seeds]
-            errors = " ".join(
-                f"{r['validation_error']:.2f}" for r in done if "validation_error" in r
-            )
-            outcome = f"validation error {errors}" if errors else "done"
-            print(f"{name}, {method}, {steps} steps: {outcome}", flush=True)
+
+def main(argv: list[str] | None = None) -> None:
+    args = _arguments(argv)
+    for name in (name for given in args.workloads for name in GROUPS.get(given, [given])):
+        runner = Runner(name, args.records, args.data)
+        for method in map(runner.method, args.methods):
+            length = (runner.shortest(method, args.seeds) or 1) if args.shortest else args.length
+            done = [runner.record(method, seed, length, args.redo) for seed in args.seeds]
+            print(f"{name}, {method}, {done[0]['steps']} steps: {_summary(done)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
+def marker(name: str) -> str:
+    return f"<!-- {name} -->\n"
+
+
 def filled(page: str, tables: Mapping[str, str]) -> str:
     """Returns `page` with each table in place of the one after its marker, `<!-- NAME -->`."""
     for name, text in tables.items():
-        marker = f"<!-- {name} -->\n"
-        before, after = re.split(rf"{marker}(?:\|.*\n)*", page)
-        page = f"{before}{marker}{text}\n{after}"
+        before, after = re.split(rf"{marker(name)}(?:\|.*\n)*", page)
+        page = f"{before}{marker(name)}{text}\n{after}"
     return page

@@ -2,6 +2,9 @@
 
 import dataclasses
 import math
+from typing import Any
+
+import keras_fc
 
 _EXCLUSIVE = (
     {"recipe", "consistency", "consistency_alone"},
@@ -28,25 +31,59 @@ class Method:
     bias_term: float = 0
     # LCNN-1: consistency at this strength, with the task's gradient stopped at the feature.
     consistency_alone: float = 0
+    # Keras's `use_ema`, over this share of the steps, and images moved by up to so many pixels.
+    ema: float = 0
+    shift: float = 0
+    # A factor on the workload's rate, and a phase for the head alone, as a share of the steps.
+    rate: float = 0
+    head_first: float = 0
+    # The optimizer's epsilon, where it isn't Keras's.
+    epsilon: float = 0
+    # In place of training: scikit-learn's logistic regression on the feature, with this C.
+    logistic: float = 0
+    # Names of parts that are taken out of the recipe.
+    without: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Method":
-        names = [field.name for field in dataclasses.fields(cls) if field.type is float]
-        parts = [part.strip() for part in text.split(",") if part.strip() != "plain"]
-        values = {}
-        for name, _, value in (part.partition("=") for part in parts if part != "recipe"):
-            if name not in names or not 0 <= float(value or "nan") < math.inf:
+        numbers = [field.name for field in dataclasses.fields(cls) if field.type is float]
+        values: dict[str, Any] = {}
+        for setting in filter("plain".__ne__, map(str.strip, text.split(","))):
+            name, _, value = setting.partition("=")
+            if setting == "recipe":
+                values[name] = True
+            elif name == "without" and "recipe" in values:
+                values[name] = tuple(sorted({*values.get(name, ()), *value.split("+")}))
+            elif name in numbers and 0 <= float(value or "nan") < math.inf:
+                values[name] = float(value)
+            else:
                 raise ValueError(
-                    f"A method is plain, recipe, or NAME=NUMBER for any of {names}, joined by "
-                    f"commas. Received: {text!r}"
+                    f"A method is plain, recipe, NAME=NUMBER for any of {numbers}, or without=PART "
+                    f"after recipe, joined by commas. Received: {text!r}"
                 )
-            values[name] = float(value)
         for group in _EXCLUSIVE:
-            if len(group & {*values, *parts}) > 1:
+            if len(group & {*values}) > 1:
                 raise ValueError(f"A method takes one of {sorted(group)}. Received: {text!r}")
-        return cls(**values, recipe="recipe" in parts)
+        return cls(**values)
 
     def __str__(self) -> str:
-        values = {name: value for name, value in dataclasses.asdict(self).items() if value}
-        parts = [name if value is True else f"{name}={value:g}" for name, value in values.items()]
-        return ",".join(parts) or "plain"
+        def setting(name: str, value: Any) -> str:
+            if isinstance(value, tuple):
+                return f"{name}={'+'.join(value)}"
+            return name if value is True else f"{name}={value:g}"
+
+        return ",".join(setting(*pair) for pair in vars(self).items() if pair[1]) or "plain"
+
+    def __or__(self, other: "Method") -> "Method":
+        return dataclasses.replace(self, **{name: v for name, v in vars(other).items() if v})
+
+    def parts(self) -> list[Any]:
+        """Returns fresh parts for `regularize`; none unless the method has the recipe."""
+        parts = keras_fc.recipe() if self.recipe else []  # type: ignore[attr-defined]
+        names = [part.name for part in parts]
+        if not set(self.without) <= set(names):
+            raise ValueError(f"without= takes parts among {names}. Received: {str(self)!r}")
+        return [part for part in parts if part.name not in self.without]
+
+
+PLAIN, RECIPE = Method(), Method(recipe=True)

@@ -3,11 +3,9 @@
 import keras
 from keras import KerasTensor, layers
 
-from benchmarks import timm_resnet, timm_weights
+from benchmarks import resnets
 from examples import mnist
 from keras_fc import vision
-
-PIXEL_SCALE = 58  # The deviation of ImageNet's pixel values.
 
 
 def mnist_net(x: KerasTensor) -> KerasTensor:
@@ -33,25 +31,41 @@ def normalized_pooled(x: KerasTensor) -> KerasTensor:
     return layers.GlobalAveragePooling2D()(x)
 
 
-def last_block(x: KerasTensor, name: str, frozen_batch_norm: bool) -> KerasTensor:
-    feature = timm_resnet.last_block(timm_weights.download(name), x)
+def residual_net(x: KerasTensor) -> KerasTensor:
+    x = _centred(x)
+    for filters in (16, 32, 64):
+        x = _normalized(layers.Conv2D(filters, 3, 2, "same", use_bias=False)(x))
+        if filters > 16:
+            change = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
+            x = layers.ReLU()(layers.Add()([x, layers.BatchNormalization(momentum=0.9)(change)]))
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def nothing(features: KerasTensor) -> KerasTensor:
+    return layers.Identity()(features)
+
+
+def last_block(x: KerasTensor, depth: int, frozen_batch_norm: bool) -> KerasTensor:
+    feature = resnets.last_block(x, depth)
     _freeze_batch_norm(x, feature, frozen_batch_norm)
     return feature
 
 
 def resnet50(images: KerasTensor, size: int, frozen_batch_norm: bool) -> KerasTensor:
-    weights = timm_weights.download("resnet50.tv_in1k")
-    feature = timm_resnet.last_block(weights, timm_resnet.trunk(weights, _crops(images, size)))
+    feature = resnets.last_block(resnets.trunk(_crops(images, size), 50), 50)
     _freeze_batch_norm(images, feature, frozen_batch_norm)
     return feature
 
 
 def vgg16(images: KerasTensor) -> KerasTensor:
-    net = timm_weights.vgg16(timm_weights.download("vgg16.tv_in1k"))
-    # Back to timm's scale. At Keras's, SGD's steps swamp the first layer's small kernel.
-    net.layers[1].kernel.assign(net.layers[1].kernel * PIXEL_SCALE)
-    pixels = keras.applications.vgg16.preprocess_input(_crops(images, 224)) / PIXEL_SCALE
-    return keras.Model(net.input, net.get_layer("fc2").output, name="vgg16")(pixels)
+    """Its layers have timm's names, whose numbers count the ReLUs and the poolings too."""
+    x, index = resnets.standardized(_crops(images, 224)), 0
+    for filters, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for name in (f"features-{index + 2 * n}" for n in range(count)):
+            x = layers.Conv2D(filters, 3, padding="same", activation="relu", name=name)(x)
+        x, index = layers.MaxPooling2D()(x), index + 2 * count + 1
+    x = layers.Dense(4096, "relu", name="pre_logits-fc1")(layers.Flatten()(x))
+    return layers.Dense(4096, "relu", name="pre_logits-fc2")(x)
 
 
 def network_in_network(x: KerasTensor) -> KerasTensor:
@@ -77,6 +91,10 @@ def perceptron(x: KerasTensor, width: int) -> KerasTensor:
 def sequence_net(x: KerasTensor, symbols: int) -> KerasTensor:
     x = layers.Conv1D(32, 7, activation="gelu")(layers.Embedding(symbols, 8)(x))
     return layers.Dense(64, activation="gelu")(layers.Flatten()(x))
+
+
+def recurrent_net(x: KerasTensor) -> KerasTensor:
+    return layers.GRU(48)(layers.Conv1D(32, 3, padding="same", activation="relu")(x))
 
 
 def _crops(images: KerasTensor, size: int) -> KerasTensor:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import markdown_tables, records
-from benchmarks.accuracy import all_workloads
 from benchmarks.methods import Method
+from benchmarks.paper_workloads import PAPER_WORKLOADS
 from benchmarks.records import Record, Run
 
 PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
@@ -94,7 +94,7 @@ ERROR_TABLES = {
     ],
     "mnist_mark": [Row("The recipe", "0.41", "mark_mnist", "recipe")],
     "few_digits": [
-        Row(title, "", "digits", method)
+        Row(title, "", "paper_digits", method)
         for title, method in {
             "No regularization": "plain",
             "Before the ReLU, η = 10": "contraction=10",
@@ -115,8 +115,6 @@ ACCURACY_TABLES = {
         "paper_flowers_resnet50", "86.55 87.59 86.13 89.32 91.49 92.49 92.55", 0.5
     ),
     "flowers_vgg16": _table_5("paper_flowers_vgg16", "- 83.09 83.69 84.78 87.38 85.97 79.61", 0.04),
-    "birds_resnet50": _table_5("paper_birds_resnet50", "69.54 74.54 74.85 77.39 82.57 81.08 80.10"),
-    "birds_vgg16": _table_5("paper_birds_vgg16", "- 75.04 73.46 77.10 78.55 79.74 77.74"),
     "caltech": _lcnn(
         "paper_caltech",
         "dropout=0.5,l2=0.0005",
@@ -130,18 +128,20 @@ ACCURACY_TABLES = {
 
 def cells(row: Row, runs: dict[Run, Record], as_accuracy: bool) -> list[str]:
     """Returns the row with every seed that has a record: their mean, and then their range."""
-    steps = round(row.length * all_workloads()[row.workload].steps)
+    steps = round(row.length * PAPER_WORKLOADS[row.workload].steps)
     wanted = Run(row.workload, Method.parse(row.method), 0, steps)
     found = {run.seed: record for run, record in runs.items() if run._replace(seed=0) == wanted}
     arguments = f"{row.workload} --methods {row.method}"
     if row.length != 1:
         arguments += f" --length {row.length:g}"
+    if not found:
+        raise LookupError(f"There is no record of {arguments}. Run benchmarks.accuracy.")
     if found.keys() - {0}:
         arguments += f" --seeds {' '.join(map(str, sorted(found)))}"
 
     values = [100 - r[row.score] if as_accuracy else r[row.score] for r in found.values()]
-    ours = f"{statistics.mean(values):.2f}" if values else "not run"
-    if values and all(record[row.score] == 100 for record in found.values()):
+    ours = f"{statistics.mean(values):.2f}"
+    if all(record[row.score] == 100 for record in found.values()):
         ours = "diverged"
     elif len(values) > 1:
         ours += f" ({min(values):.2f}–{max(values):.2f})"

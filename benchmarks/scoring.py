@@ -1,7 +1,10 @@
-"""A trained model's errors, in percent."""
+"""A trained model's errors in percent, its log loss and its calibration."""
+
+from typing import Any
 
 import keras
 import numpy as np
+from scipy import special
 from sklearn.neighbors import KNeighborsClassifier
 
 import keras_fc
@@ -9,29 +12,49 @@ from benchmarks.splits import Samples, Splits
 
 BATCH_SIZE = 100
 NEIGHBOURS = 5
+CALIBRATION_BINS = 15
 # A run that diverged has no answer, whichever class NaN would pick.
 NO_ANSWER = -1
 
 
-def errors(model: keras.Model, data: Splits, per_class: bool, knn: bool) -> dict[str, float]:
-    """Returns the head's error on each split that was held out and, with `knn`, that of k-NN."""
+def scores(model: keras.Model, data: Splits, per_class: bool, knn: bool) -> dict[str, Any]:
+    """Returns the head's scores on each split that was held out and, with `knn`, k-NN's error."""
     held_out = {"validation": data.validation, "test": data.test}
     held_out = {name: samples for name, samples in held_out.items() if len(samples.y)}
-    found = {f"{name}_error": head_error(model, s, per_class) for name, s in held_out.items()}
+    found = {
+        f"{name}_{score}": value
+        for name, samples in held_out.items()
+        for score, value in head_scores(predict(model, samples.x), samples.y, per_class).items()
+    }
     if knn:
         extractor = keras_fc.feature_extractor(model)
-        known = _predict(extractor, data.train.x)
+        known = predict(extractor, data.train.x)
         for name, samples in held_out.items():
-            votes = _votes(known, data.train.y, _predict(extractor, samples.x))
+            votes = _votes(known, data.train.y, predict(extractor, samples.x))
             found[f"knn_{name}_error"] = error(votes, samples.y, per_class)
     return found
 
 
 def head_error(model: keras.Model, samples: Samples, per_class: bool) -> float:
-    logits = _predict(model, samples.x)
-    guesses = logits[:, 0] > 0 if logits.shape[1] == 1 else logits.argmax(axis=1)
-    guesses = np.where(np.isfinite(logits).all(axis=1), guesses, NO_ANSWER)
-    return error(guesses, samples.y, per_class)
+    return head_scores(predict(model, samples.x), samples.y, per_class)["error"]
+
+
+def head_scores(logits: np.ndarray, labels: np.ndarray, per_class: bool) -> dict[str, Any]:
+    """The calibration error is the gap between confidence and accuracy, over bins of confidence."""
+    if logits.shape[1] == 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    answered = np.isfinite(logits).all(axis=1)
+    guesses = np.where(answered, logits.argmax(axis=1), NO_ANSWER)
+    log_shares = special.log_softmax(np.where(answered[:, None], logits, 0).astype(float), axis=1)
+    confidence, right = np.exp(log_shares.max(axis=1)), guesses == labels
+    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int)
+    losses = np.where(answered, -log_shares[np.arange(len(labels)), labels], np.inf)
+    return {
+        "error": error(guesses, labels, per_class),
+        "log_loss": float(losses.mean()),
+        "calibration_error": 100 * abs(np.bincount(bins, confidence - right)).sum() / len(labels),
+        "class_errors": [round(100 * (~right[labels == c]).mean(), 2) for c in np.unique(labels)],
+    }
 
 
 def error(guesses: np.ndarray, labels: np.ndarray, per_class: bool) -> float:
@@ -45,7 +68,7 @@ def _votes(known: np.ndarray, labels: np.ndarray, codes: np.ndarray) -> np.ndarr
     return KNeighborsClassifier(NEIGHBOURS).fit(known, labels).predict(codes)
 
 
-def _predict(model: keras.Model, x: np.ndarray) -> np.ndarray:
+def predict(model: keras.Model, x: np.ndarray) -> np.ndarray:
     # The last batch is filled up from the first, so that a GPU compiles one step.
     starts = range(0, len(x), BATCH_SIZE)
     batches = (x.take(range(start, start + BATCH_SIZE), axis=0, mode="wrap") for start in starts)

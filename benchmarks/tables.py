@@ -1,103 +1,187 @@
-"""Write the tables of docs/results.md from the records of `accuracy.py`.
+"""Write the recipe's tables into the docs, from the records of `accuracy.py`.
 
 python -m benchmarks.tables
 """
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
-from benchmarks import markdown_tables, records, rivals
-from benchmarks.methods import Method
-from benchmarks.records import Record, Run
-from benchmarks.workloads import WORKLOADS
+from benchmarks import gains, markdown_tables, records
+from benchmarks.markdown_tables import table
+from benchmarks.methods import PLAIN, RECIPE
+from benchmarks.runner import SEEDS, Runner
+from benchmarks.workloads import FAMILIES, TABLES, WORKLOADS
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-SEEDS = (0, 1, 2)
-PLAIN, RECIPE = Method(), Method(recipe=True)
-
-
-class Comparison:
-    """One workload's test errors, by seed. It raises `KeyError` for a run with no record."""
-
-    def __init__(self, name: str, runs: dict[Run, Record]) -> None:
-        workload = WORKLOADS[name]
-        self.title = f"`{name}`" + (", held out" if workload.held_out else "")
-
-        def errors(method: Method, steps: int = workload.steps) -> np.ndarray:
-            return np.array([runs[Run(name, method, seed, steps)]["test_error"] for seed in SEEDS])
-
-        self.settings = rivals.tune(workload, lambda m, s: runs[Run(name, m, s, workload.steps)])
-        self.rivals = {rival: errors(method) for rival, method in self.settings.items()}
-        self.plain, self.recipe = errors(PLAIN), errors(RECIPE)
-        self.half_length = errors(RECIPE, round(workload.steps / 2))
-        # Chosen on test errors, which favours the rivals.
-        self.best_rival = min(self.rivals.values(), key=np.mean)
-
-    @property
-    def gain_ratio(self) -> float:
-        """The error that the recipe removes, over the error that the best rival removes."""
-        ours, theirs = (np.mean(self.plain - errors) for errors in (self.recipe, self.best_rival))
-        return ours / theirs if theirs > 0 else math.copysign(math.inf, ours)
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ABLATION_SEEDS = SEEDS[:2]
+COLUMNS = {
+    "Regularizer": "regularizer",
+    "Rival": "rival",
+    "Toolbox": "toolbox",
+    "Recipe": "recipe",
+    "Toolbox and recipe": "toolbox,recipe",
+}
+Rows = Sequence[Runner]
 
 
-def interval(values: np.ndarray) -> str:
-    """Returns the mean and the half-width of its 95% interval, by Student's t."""
-    half_width = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return f"{values.mean():.2f} ± {half_width:.2f}".replace("-", "−")
-
-
-def errors_table(comparisons: Sequence[Comparison]) -> str:
-    rows = []
-    for row in comparisons:
-        columns = [row.plain, *row.rivals.values(), row.recipe]
-        best = min(columns, key=np.mean)
-        cells = [f"**{interval(e)}**" if e is best else interval(e) for e in columns]
-        for index, method in enumerate(row.settings.values(), start=1):
-            cells[index] += f" ({', '.join(f'{v:g}' for v in vars(method).values() if v)})"
-        rows.append([row.title, *cells])
-    return markdown_tables.table(["Workload", "Plain", *comparisons[0].rivals, "Recipe"], rows)
-
-
-def gains_table(comparisons: Sequence[Comparison]) -> str:
-    header = [
-        "Workload",
-        "Removed by the recipe",
-        "Removed by the best rival",
-        "Ratio",
-        "Recipe less rival",
-        "The same, in half the steps",
+def removed_table(rows: Rows) -> str:
+    lines = [
+        [title, *(f"{_removed(family, method):.1f}%" for method in COLUMNS.values())]
+        for title, family in _families(rows).items()
     ]
-    rows = [
-        [
-            row.title,
-            interval(row.plain - row.recipe),
-            interval(row.plain - row.best_rival),
-            f"{row.gain_ratio:.2f}".replace("-", "−").replace("inf", "∞"),
-            interval(row.recipe - row.best_rival),
-            interval(row.half_length - row.best_rival),
+    return table(["Plain error removed", *COLUMNS], lines)
+
+
+def scores_table(rows: Rows) -> str:
+    def errors(family: Rows, rival: str = "rival") -> list[gains.Errors]:
+        return [
+            gains.Errors(*(_test(row, m) for m in ("plain", "recipe", rival))) for row in family
         ]
-        for row in comparisons
+
+    def score(family: list[gains.Errors]) -> str:
+        low, high = gains.score_interval(family)
+        return f"{gains.score(family):.2f} ({low:.2f} to {high:.2f})"
+
+    lines = []
+    for title, family in _families(rows).items():
+        held_out = [row for row in family if row.workload.held_out]
+        shares = (f"{_removed(held_out, method):.1f}%" for method in ("recipe", "rival"))
+        whole, regularizers = errors(family), errors(family, "regularizer")
+        scores = map(score, (whole, gains.steadiest(whole), regularizers))
+        lines.append([title, *scores, " and ".join(shares)])
+    header = ["Score", "Without the noisiest quarter", "Against the regularizer"]
+    return table(["Family", *header, "Held out: recipe and rival remove"], lines)
+
+
+def errors_table(rows: Rows) -> str:
+    lines = []
+    for row in rows:
+        errors = [_test(row, method) for method in ("plain", *COLUMNS.values())]
+        least = min(e.mean() for e in errors)
+        cells = [_bold(f"{e.mean():.2f} ± {e.std(ddof=1):.2f}", e.mean() == least) for e in errors]
+        lines.append([_title(row), *cells])
+    return table(["Workload", "Plain", *COLUMNS], lines)
+
+
+def harm_table(rows: Rows) -> str:
+    def change(row: Runner, score: str, digits: int) -> str:
+        plain, ours = (_test(row, method, score) for method in ("plain", "recipe"))
+        text = f"{plain.mean():.{digits}f} → {ours.mean():.{digits}f}"
+        return _bold(text, gains.is_harm(plain, ours))
+
+    columns = {
+        "Error": ("error", 2),
+        "Error per class": ("class_errors", 2),
+        "Log loss": ("log_loss", 3),
+        "Calibration error": ("calibration_error", 1),
+    }
+    lines = [[_title(row), *(change(row, *column) for column in columns.values())] for row in rows]
+    return table(["Plain → recipe", *columns], lines)
+
+
+def time_table(rows: Rows) -> str:
+    lines, ratios = [], []
+    for row in (row for row in rows if row.workload.family != TABLES):
+        length = row.shortest(RECIPE)
+        plain = [row.record(PLAIN, seed) for seed in SEEDS]
+        ours = [row.record(RECIPE, seed, length or 1) for seed in SEEDS]
+        errors = (f"{records.values(done, 'test_error').mean():.2f}" for done in (plain, ours))
+        whole = [records.values(done, "cpu_seconds") for done in (plain, ours)]
+        first = [records.values(done, "first_step_cpu_seconds") for done in (plain, ours)]
+        before, after = np.median(whole, axis=1)
+        later_before, later_after = np.median(np.subtract(whole, first), axis=1)
+        ratios.append((after / before, later_after / later_before) if length else (math.inf,) * 2)
+        cells = [f"{length:.0%}" if length else "not reached", " → ".join(errors)]
+        cells += [f"{before:.1f} → {after:.1f}", *(f"{ratio:.2f}" for ratio in ratios[-1])]
+        lines.append([_title(row), *cells])
+    medians = (f"**{statistics.median(column):.2f}**" for column in zip(*ratios, strict=True))
+    header = ["Plain → recipe", "Steps", "Test error", "Seconds", "Ratio", "Without tracing"]
+    return table(header, [*lines, ["Median", "", "", "", *medians]])
+
+
+def ablation_table(rows: Rows) -> str:
+    families = _families([row for row in rows if not row.workload.held_out])
+    methods = {"The recipe": "recipe"}
+    methods |= {f"Without `{part.name}`": f"recipe,without={part.name}" for part in RECIPE.parts()}
+    lines = [
+        [title, *(f"{_removed(f, method, ABLATION_SEEDS):.1f}%" for f in families.values())]
+        for title, method in methods.items()
     ]
-    median = statistics.median(row.gain_ratio for row in comparisons)
-    return markdown_tables.table(header, [*rows, ["Median", "", "", f"{median:.2f}", "", ""]])
+    return table(["Plain error removed", *families], lines)
 
 
-def filled(page: str, runs: dict[Run, Record]) -> str:
-    """Returns `page` with a fresh table after each marker such as `<!-- errors_table -->`."""
-    comparisons = [Comparison(name, runs) for name in WORKLOADS]
-    tables = {table.__name__: table(comparisons) for table in (errors_table, gains_table)}
-    return markdown_tables.filled(page, tables)
+def settings_table(rows: Rows) -> str:
+    lines = [
+        [
+            _title(row),
+            *(f"`{method}`" for method in row.tuned.values()),
+            f"{row.tuning_seconds:.0f}",
+        ]
+        for row in rows
+    ]
+    return table(
+        ["Workload", "Regularizer", "Rival", "Toolbox", "Seconds to tune the rival"], lines
+    )
+
+
+def _test(
+    row: Runner, method: str, score: str = "error", seeds: Sequence[int] = SEEDS
+) -> np.ndarray:
+    return records.values([row.record(row.method(method), seed) for seed in seeds], f"test_{score}")
+
+
+def _removed(family: Rows, method: str, seeds: Sequence[int] = SEEDS) -> float:
+    errors = (np.array([_test(row, m, seeds=seeds) for row in family]) for m in ("plain", method))
+    return gains.removed(*errors).mean()
+
+
+def _families(rows: Rows) -> dict[str, Rows]:
+    return {
+        title: [row for row in rows if row.workload.family == family]
+        for family, title in FAMILIES.items()
+    }
+
+
+def _title(row: Runner) -> str:
+    return f"`{row.name}`" + (" †" if row.workload.held_out else "")
+
+
+def _bold(text: str, wanted: bool) -> str:
+    return f"**{text}**" if wanted else text
+
+
+WRITERS = (
+    removed_table,
+    scores_table,
+    errors_table,
+    harm_table,
+    time_table,
+    ablation_table,
+    settings_table,
+)
+
+
+def fresh_pages() -> dict[Path, str]:
+    """Returns each page with a fresh table after each marker such as `<!-- errors_table -->`."""
+    rows = [Runner(name) for name in WORKLOADS]
+    pages = {page: page.read_text(encoding="utf-8") for page in PAGES}
+    for write in WRITERS:
+        for page, text in pages.items():
+            if markdown_tables.marker(write.__name__) in text:
+                signed = re.sub(r"\binf\b", "∞", re.sub(r"(?<=[ (])-(?=\w)", "−", write(rows)))
+                pages[page] = markdown_tables.filled(text, {write.__name__: signed})
+    return pages
 
 
 if __name__ == "__main__":
     try:
-        text = filled(PAGE.read_text(encoding="utf-8"), records.read(records.FOLDER))
-    except KeyError as missing:
-        name, method, seed, steps = missing.args[0]
-        raise SystemExit(f"{name} has no record of {method}, seed {seed}, {steps} steps") from None
-    PAGE.write_text(text, encoding="utf-8")
+        for page, text in fresh_pages().items():
+            page.write_text(text, encoding="utf-8")
+    except LookupError as missing:
+        raise SystemExit(missing) from None

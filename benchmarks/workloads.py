@@ -1,40 +1,36 @@
 """The workloads: data, a network and a training schedule, the same for every method."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-import keras
-import numpy as np
+from benchmarks import networks, sources, transformers
+from benchmarks.batches import Augment, flip_and_shift, random_view
+from benchmarks.checkpoints import DINOV2, RESNET18, RESNET50
+from benchmarks.sources import Loader, Network
 
-from benchmarks import networks, splits, timm_resnet, timm_weights
-from benchmarks.splits import Splits
-
-RESNET50, RESNET18 = "resnet50.tv_in1k", "resnet18.a1_in1k"
-IMAGE_SIZE = 128
+PRETRAINED, SCRATCH, TABLES = "pretrained", "scratch", "tables"
+FAMILIES = {PRETRAINED: "Pretrained", SCRATCH: "From scratch", TABLES: "Tables"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    load: Callable[[Path], Splits]
-    network: Callable[[keras.KerasTensor], keras.KerasTensor]
+    load: Loader
+    shape: tuple[int, ...]
+    network: Network
     optimizer: str
     learning_rate: float
     batch_size: int
     steps: int
     cosine_decay: bool = True
-    augment: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
-    tuning_seeds: int = 1
-    held_out: bool = False
     warmup_share: float = 0
+    augment: Augment | None = None
+    # The Hugging Face repository that the network's weights come from.
+    weights: str | None = None
     precision: str = "float32"
     # Drop each epoch's short batch, so that a GPU compiles one step.
     whole_batches: bool = False
-    # For JAX on a GPU, where a small network's step is shorter than the Python around it.
-    steps_per_execution: int = 1
-    # Before the run proper, the head trains alone, with no regularizer.
+    # Before the run proper, the head trains alone, with no regularizer but the recipe.
     head_steps: int = 0
     head_learning_rate: float = 0
     # Score the best of five evenly spaced models, by validation error, in place of the last.
@@ -42,138 +38,131 @@ class Workload:
     mean_per_class: bool = False
     score_knn: bool = False
 
-
-def flip_and_shift(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Mirrors half of the images, and moves each by up to three pixels each way."""
-    count, size = images.shape[:2]
-    images = np.where(rng.random((count, 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
-    padded = np.pad(images, ((0, 0), (3, 3), (3, 3), (0, 0)), constant_values=128)
-    corners = rng.integers(7, size=(count, 2))
-    return np.stack([padded[n, y : y + size, x : x + size] for n, (y, x) in enumerate(corners)])
+    # These change no run's result, and so are no part of a record's key.
+    family: str = dataclasses.field(default="", compare=False)
+    held_out: bool = dataclasses.field(default=False, compare=False)
+    tuning_seeds: int = dataclasses.field(default=1, compare=False)
+    # For JAX on a GPU, where a small network's step is shorter than the Python around it.
+    steps_per_execution: int = dataclasses.field(default=1, compare=False)
 
 
-def random_view(views: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return views[np.arange(len(views)), rng.integers(views.shape[1], size=len(views))]
+def _frozen(load: Loader, width: int, *schedule: Any, **settings: Any) -> Workload:
+    settings |= {"family": PRETRAINED, "tuning_seeds": 3}
+    return Workload(load, (width,), networks.nothing, *schedule, **settings)
 
 
-def _npz(name: str, train: int) -> Callable[[Path], Splits]:
-    return lambda data: splits.from_npz(data / f"{name}.npz", train, validation=5000)
+def _block(images: Loader, weights: str, network: Network, *schedule: Any, **more: Any) -> Workload:
+    side, shape = {
+        RESNET18: (128, (4, 4, 512)),
+        RESNET50: (128, (4, 4, 2048)),
+        DINOV2: (98, (50, 384)),
+    }[weights]
+    load = partial(sources.features, images=images, weights=weights, side=side)
+    more |= {"weights": weights, "augment": random_view, "family": PRETRAINED}
+    return Workload(load, shape, network, *schedule, **more)
 
 
-def _table(name: str, train: int, validation: int) -> Callable[[Path], Splits]:
-    def load(data: Path) -> Splits:
-        table = splits.from_keel(name, train, validation).map(lambda x: x.astype("float32"))
-        mean, deviation = table.train.x.mean(axis=0), table.train.x.std(axis=0)
-        return table.map(lambda x: (x - mean) / (deviation + 1e-6))
-
-    return load
+def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:
+    network = partial(networks.perceptron, width=width)
+    settings |= {"family": TABLES, "tuning_seeds": 3}
+    return Workload(load, (columns,), network, *schedule, **settings)
 
 
-def _splice(data: Path) -> Splits:
-    # Any letter but the four bases stands for an uncertain one, and gets the id 0.
-    table = splits.from_keel("splice", train=500, validation=1000)
-    return table.map(lambda x: (x[..., None] == np.array(list("ACGT"))) @ np.arange(1, 5))
+def _rows(name: str, *sizes: int, **changes: float) -> Loader:
+    return partial(sources.table, name=name, sizes=sizes, **changes)  # type: ignore[arg-type]
 
 
-def flower_files(data: Path) -> Splits:
-    return Splits(*(splits.image_files(data / "flowers102" / name) for name in Splits._fields))
+_scratch = partial(Workload, family=SCRATCH)
+_features = partial(sources.features, frozen=True)
+_flowers = partial(sources.photos, name="flowers102", classes=32, sizes=(10, 25, 35), side=128)
+_caltech = partial(_flowers, name="caltech101")
+_five_shots = partial(_caltech, classes=64, sizes=(5, 15, 25))
+_few_cifar = partial(sources.npz, name="cifar10", sizes=(320, 800, 1200))
+_cifar = partial(_few_cifar, sizes=(2000, 2000, 4000))
+_digits = partial(sources.npz, name="mnist", sizes=(1000, 4000, 6000))
+_small = {"classes": 20, "sizes": (30, 25, 35), "side": 32}
+_resnet18 = partial(networks.last_block, depth=18, frozen_batch_norm=False)
+_GREY, _COLOUR = (28, 28, 1), (32, 32, 3)
 
-
-def caltech_files(data: Path) -> splits.Samples:
-    return splits.image_files(data / "caltech101", leave_out=["BACKGROUND_Google"])
-
-
-def _flowers(data: Path) -> Splits:
-    train, validation, test = flower_files(data)
-    files = Splits(train, validation, *splits.deal(test, 20, per_class=True))
-    return _through_trunk(RESNET50, files, data)
-
-
-def _caltech(data: Path) -> Splits:
-    files = caltech_files(data)
-    return _through_trunk(RESNET18, Splits(*splits.deal(files, 10, 10, 30, per_class=True)), data)
-
-
-def _through_trunk(name: str, files: Splits, data: Path) -> Splits:
-    @functools.cache
-    def trunk() -> keras.Model:
-        images = keras.Input((IMAGE_SIZE, IMAGE_SIZE, 3))
-        return keras.Model(images, timm_resnet.trunk(timm_weights.download(name), images))
-
-    return splits.through(trunk, name, files, IMAGE_SIZE, data / "cache")
-
-
+# A schedule is the optimizer, its rate, the batch size and the steps.
+# fmt: off
 WORKLOADS = {
-    "digits": Workload(
-        _npz("mnist", 1000), networks.mnist_net, "sgd", 0.01, 50, 600, cosine_decay=False
+    "flowers_frozen": _frozen(
+        partial(_features, images=_flowers, weights=RESNET50, side=128), 2048,
+        "adam", 1e-3, 32, 300, cosine_decay=False, augment=random_view,
     ),
-    "mnist": Workload(_npz("mnist", 55000), networks.normalized_dense, "adam", 3e-3, 100, 2750),
-    "cifar": Workload(
-        _npz("cifar10", 2500), networks.two_convolutions, "adam", 1e-3, 50, 1000, cosine_decay=False
+    "news_frozen": _frozen(
+        partial(sources.newsgroups, sizes=(640, 900, 1300), tokens=48, rarity=4), 768,
+        "adam", 3e-3, 32, 600, cosine_decay=False,
     ),
-    "cifar_augmented": Workload(
-        _npz("cifar10", 2500),
-        networks.normalized_pooled,
-        "sgd",
-        0.05,
-        50,
-        1500,
-        augment=flip_and_shift,
+    "flowers_block": _block(
+        _flowers, RESNET50, partial(networks.last_block, depth=50, frozen_batch_norm=True),
+        "adam", 3e-4, 32, 80, head_learning_rate=1e-3,
     ),
-    "flowers": Workload(
-        _flowers,
-        partial(networks.last_block, name=RESNET50, frozen_batch_norm=True),
-        "adam",
-        3e-4,
-        32,
-        224,
-        augment=random_view,
+    "caltech_block": _block(
+        _caltech, RESNET18, _resnet18,
+        "sgd", 0.1, 32, 80, head_learning_rate=0.1,
     ),
-    "letter": Workload(
-        _table("letter", 2000, 5000),
-        partial(networks.perceptron, width=256),
-        "adam",
-        3e-3,
-        32,
-        2500,
-        tuning_seeds=3,
+    "flowers_head_first": _block(
+        _flowers, RESNET18, partial(_resnet18, frozen_batch_norm=True),
+        "adam", 3e-4, 32, 50, head_steps=80, head_learning_rate=1e-2,
     ),
-    "satellite": Workload(
-        _table("satimage", 600, 2500),
-        partial(networks.perceptron, width=128),
-        "sgd",
-        0.02,
-        32,
-        1200,
-        tuning_seeds=3,
+    "cifar_vit": _block(
+        _few_cifar, DINOV2, transformers.dino_last_block,
+        "adam", 3e-4, 32, 50, warmup_share=0.1, head_learning_rate=1e-3,
     ),
-    "spam": Workload(
-        _table("spambase", 500, 1500),
-        partial(networks.perceptron, width=128),
-        "adam",
-        1e-3,
-        32,
-        800,
-        tuning_seeds=3,
+    "caltech_frozen": _frozen(
+        partial(_features, images=_five_shots, weights=DINOV2, side=98), 384,
+        "adam", 1e-3, 32, 300, cosine_decay=False, augment=random_view, held_out=True,
     ),
-    "caltech": Workload(
-        _caltech,
-        partial(networks.last_block, name=RESNET18, frozen_batch_norm=False),
-        "sgd",
-        0.1,
-        32,
-        224,
-        augment=random_view,
-        held_out=True,
+    "cifar_block": _block(
+        _few_cifar, RESNET18, _resnet18,
+        "adam", 1e-3, 32, 80, head_learning_rate=1e-2, held_out=True,
     ),
-    "splice": Workload(
-        _splice,
+
+    "digits": _scratch(
+        _digits, _GREY, networks.two_convolutions, "sgd", 0.05, 50, 400, cosine_decay=False
+    ),
+    "digits_long": _scratch(_digits, _GREY, networks.normalized_dense, "adam", 3e-3, 50, 1600),
+    "cifar": _scratch(
+        _cifar, _COLOUR, networks.two_convolutions, "adam", 1e-3, 50, 600, cosine_decay=False
+    ),
+    "cifar_augmented": _scratch(
+        _cifar, _COLOUR, networks.normalized_pooled, "sgd", 0.05, 50, 800, augment=flip_and_shift
+    ),
+    "splice": _scratch(
+        partial(sources.dna, sizes=(480, 1000, 1500)), (60,),
         partial(networks.sequence_net, symbols=5),
-        "rmsprop",
-        1e-3,
-        32,
-        800,
-        tuning_seeds=3,
-        held_out=True,
+        "rmsprop", 1e-3, 32, 750, tuning_seeds=2,
+    ),
+    "pen": _scratch(
+        partial(sources.pen_traces, sizes=(480, 4000, 6000)), (8, 2), networks.recurrent_net,
+        "adam", 1e-2, 32, 600, tuning_seeds=2,
+    ),
+    "flowers_small": _scratch(
+        partial(_flowers, **_small), _COLOUR, networks.residual_net,
+        "adam", 3e-3, 30, 600, held_out=True,
+    ),
+    "caltech_small": _scratch(
+        partial(_caltech, **_small), _COLOUR, networks.two_convolutions,
+        "rmsprop", 1e-3, 30, 500, held_out=True,
+    ),
+
+    "letter": _table(_rows("letter", 1600, 5000, 8000), 16, 128, "adam", 3e-3, 32, 2000),
+    "satellite": _table(_rows("satimage", 608, 2500, 3300), 36, 128, "sgd", 0.02, 32, 1140),
+    "spam": _table(_rows("spambase", 480, 1500, 2200), 57, 128, "adam", 1e-3, 32, 750),
+    "letter_rare": _table(
+        _rows("letter", 1600, 3500, 5000, rarity=10), 16, 128, "adam", 3e-3, 32, 1500
+    ),
+    "texture_noisy": _table(
+        _rows("texture", 640, 2000, 2800, wrong_labels=0.2), 40, 128, "adam", 1e-3, 32, 1000
+    ),
+    "phoneme_by_4": _table(_rows("phoneme", 400, 2000, 2900), 5, 64, "adam", 1e-3, 4, 3000),
+    "page_blocks": _table(
+        _rows("page-blocks0", 640, 2000, 2700), 10, 128, "adam", 1e-3, 32, 1000, held_out=True
+    ),
+    "marketing": _table(
+        _rows("marketing", 800, 2000, 2800), 13, 64, "sgd", 0.02, 32, 750, held_out=True
     ),
 }
+# fmt: on

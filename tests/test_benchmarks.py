@@ -1,39 +1,93 @@
+import dataclasses
+import functools
+import math
+
+import keras
 import numpy as np
 import pytest
 import support
 from keras import layers
+from sklearn import linear_model, metrics, pipeline, preprocessing
 
-from benchmarks import accuracy, paper_tables, records, rivals, splits, tables, training
-from benchmarks.methods import Method
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks import (
+    accuracy,
+    batches,
+    checkpoints,
+    gains,
+    keys,
+    networks,
+    records,
+    rivals,
+    scoring,
+    splits,
+    training,
+)
+from benchmarks.methods import PLAIN, Method
+from benchmarks.runner import LENGTHS, Runner
+from benchmarks.workloads import FAMILIES, WORKLOADS, Workload
+
+DATA = splits.Splits(*splits.deal(splits.Samples(*support.learnable(300)), 60, 90, 150))
+
+
+def load(_):
+    return DATA
+
+
+def network(x, width=16):
+    return layers.Dense(width, "relu")(x)
+
+
+TINY = Workload(load, (support.INPUTS,), network, "adam", 0.03, 20, 30, family="tables")
 
 
 @pytest.fixture
 def tiny(monkeypatch):
-    data = splits.Splits(*splits.deal(splits.Samples(*support.learnable(300)), 60, 90, 150))
-    workload = Workload(lambda _: data, lambda x: layers.Dense(16, "relu")(x), "adam", 0.03, 20, 30)
-    monkeypatch.setitem(WORKLOADS, "tiny", workload)
+    monkeypatch.setitem(WORKLOADS, "tiny", TINY)
 
 
 def test_a_run_is_recorded_once_and_repeats_exactly(tiny, tmp_path, monkeypatch):
-    command = ["tiny", "--methods", "recipe,dropout=0.1", "--records", str(tmp_path)]
+    command = ["tiny", "--methods", "dropout=0.1", "--records", str(tmp_path)]
     accuracy.main(command)
-    ((run, record),) = records.read(tmp_path).items()
-    assert run == ("tiny", Method(dropout=0.1, recipe=True), 0, 30)
-    assert record["test_error"] < 30  # Guessing gives 67.
-    assert record["consistency_strength"] > 0
+    ((run, first),) = records.read(tmp_path).items()
+    assert run[:4] == ("tiny", Method(dropout=0.1), 0, 30)
+    assert first["test_error"] < 30  # Guessing gives 67.
+    assert 0 < first["first_step_cpu_seconds"] < first["cpu_seconds"]
 
     accuracy.main([*command, "--redo"])
-    first, second = (tmp_path / "tiny.jsonl").read_text().splitlines()
-    assert first == second
+    assert len((tmp_path / "tiny.jsonl").read_text().splitlines()) == 2
+    assert records.read(tmp_path)[run]["test_log_loss"] == first["test_log_loss"]
     monkeypatch.setattr(training, "train", lambda *_: pytest.fail("trained again"))
     accuracy.main(command)
 
 
-@pytest.mark.parametrize("text", ["dropout", "dropout=-1", "dropuot=0.5", "recipe,contraction=1"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"learning_rate": 0.02},
+        {"load": functools.partial(load, 1)},
+        {"network": functools.partial(network, width=17)},
+        {"network": lambda x: layers.Dense(16, "gelu")(x)},
+    ],
+)
+def test_a_changed_workload_has_no_record(tiny, tmp_path, monkeypatch, change):
+    records.append(tmp_path, records.Run("tiny", PLAIN, 0, 30, keys.key(TINY, PLAIN)), {"x": 1})
+    assert Runner("tiny", tmp_path).record(PLAIN, 0)["x"] == 1
+    monkeypatch.setitem(WORKLOADS, "tiny", dataclasses.replace(TINY, **change))
+    with pytest.raises(LookupError, match="no record of plain, seed 0"):
+        Runner("tiny", tmp_path).record(PLAIN, 0)
+
+
+@pytest.mark.parametrize("text", ["dropout", "dropout=-1", "dropuot=0.5", "without=noise"])
 def test_a_bad_method_is_refused(text):
     with pytest.raises(ValueError, match="Received"):
         Method.parse(text)
+
+
+def test_a_quarter_of_each_family_is_held_out_and_no_family_name_runs_it():
+    for family in FAMILIES:
+        held_out = [w.held_out for w in WORKLOADS.values() if w.family == family]
+        assert 4 * sum(held_out) == len(held_out)
+        assert not any(WORKLOADS[name].held_out for name in accuracy.GROUPS[family])
 
 
 @pytest.mark.parametrize("best", range(5))
@@ -41,13 +95,81 @@ def test_tuning_finds_the_bottom_of_any_valley(best):
     assert rivals.climb(range(5), 2, lambda step: abs(step - best)) == best
 
 
-def test_rivals_are_tuned_on_validation_errors():
+@pytest.mark.parametrize(
+    ("workload", "choice", "best"),
+    [
+        ("letter", "rival", "dropout=0.25,label_smoothing=0.3"),
+        ("letter", "rival", "plain"),
+        ("caltech_block", "rival", "rate=10,head_first=1"),
+        ("flowers_frozen", "rival", "logistic=10"),
+        ("cifar", "toolbox", "dropout=0.7,ema=0.1,shift=2"),
+    ],
+)
+def test_rivals_are_chosen_on_validation_errors(workload, choice, best):
+    best = Method.parse(best)
+
     def record(method, seed):
-        distance = abs(method.dropout - 0.25) + abs(method.label_smoothing - 0.3)
+        pairs = zip(dataclasses.astuple(method), dataclasses.astuple(best), strict=True)
+        distance = sum(abs(a - b) / max(a, b) for a, b in pairs if a != b)
         return {"validation_error": distance, "test_error": -distance}
 
-    tuned = rivals.tune(WORKLOADS["letter"], record)
-    assert tuned["Dropout and smoothing"] == Method(dropout=0.25, label_smoothing=0.3)
+    assert getattr(rivals.Search(WORKLOADS[workload], record), choice)() == best
+
+
+@pytest.mark.parametrize("enough", [*LENGTHS, None])
+def test_the_shortest_run_is_the_first_to_match_plain(tiny, tmp_path, enough):
+    def record(method, seed, length):
+        return {"validation_error": 5 if method == PLAIN or length >= (enough or 2) else 6}
+
+    runner = Runner("tiny", tmp_path)
+    runner.record = record
+    assert runner.shortest(Method(dropout=0.5)) == enough
+
+
+def test_the_logistic_rival_answers_as_scikit_learn_does():
+    frozen = dataclasses.replace(TINY, network=networks.nothing)
+    record = training.train(frozen, DATA, Method(logistic=0.1), 0, frozen.steps)
+    steps = preprocessing.StandardScaler(), linear_model.LogisticRegression(C=0.1)
+    answers = pipeline.make_pipeline(*steps).fit(*DATA.train).predict_proba(DATA.test.x)
+    assert record["test_log_loss"] == pytest.approx(metrics.log_loss(DATA.test.y, answers), 1e-4)
+
+
+def test_the_scores_of_four_answers():
+    shares = np.array([0.9, 0.9, 0.9, 0.25])
+    found = scoring.head_scores(
+        np.log(shares / (1 - shares))[:, None], np.array([1, 1, 0, 0]), False
+    )
+    assert found.pop("class_errors") == [50, 0]
+    assert found == pytest.approx(
+        {
+            "error": 25,
+            "log_loss": -math.log(0.9 * 0.9 * 0.1 * 0.75) / 4,
+            "calibration_error": 100 * (abs(3 * 0.9 - 2) + abs(0.75 - 1)) / 4,
+        }
+    )
+
+
+def errors(plain, ours, rival):
+    return gains.Errors(*(np.broadcast_to(np.asarray(e, float), 3) for e in (plain, ours, rival)))
+
+
+def test_a_score_is_a_ratio_of_mean_shares():
+    family = [errors(10, 7, 9), errors(50, 45, 45)]  # Removed: 30% and 10%, over 10% and 10%.
+    assert gains.score(family) == pytest.approx(2)
+    assert gains.score_interval(family) == pytest.approx((1, 3))
+    assert gains.score_interval([errors(10, [6, 7, 8], 9)]) == pytest.approx((2, 4))
+    assert [gains.score([errors(10, ours, 11)]) for ours in (9, 12)] == [math.inf, -math.inf]
+
+
+def test_the_noisiest_quarter_is_left_out():
+    steady, noisy = errors([40, 50, 60], [36, 45, 54], [36, 45, 54]), errors(2, [0, 1, 2], 2)
+    assert gains.score(gains.steadiest([steady, noisy, steady, steady])) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("rise", "harm"), [(-5, False), (1.6, False), (1.7, True), (np.inf, True)])
+def test_harm_is_a_rise_of_two_standard_errors(rise, harm):
+    plain = np.array([9.0, 10, 11])  # The difference's standard error is 0.816.
+    assert gains.is_harm(plain, plain + rise) is harm
 
 
 @pytest.mark.parametrize("per_class", [False, True])
@@ -59,33 +181,40 @@ def test_splits_share_no_sample(per_class):
     assert all(np.array_equal(part.y, part.x % 3) for part in parts)
 
 
-def test_the_interval_is_students():
-    assert tables.interval(np.array([1.0, 2.0, 3.0])) == "2.00 ± 2.48"
+def test_rare_classes_and_wrong_labels_have_their_shares():
+    samples = splits.Samples(np.arange(8000), np.arange(8000) % 4)
+    counts = np.bincount(splits.thinned(samples, 10).y)
+    np.testing.assert_allclose(counts, [2000, 200, 2000, 200], atol=40)
+    assert np.mean(splits.mislabelled(samples, 0.2).y != samples.y) == pytest.approx(0.2, abs=0.02)
 
 
-def test_the_published_tables_are_those_of_the_records():
-    page = tables.PAGE.read_text(encoding="utf-8")
-    assert tables.filled(page, records.read(records.FOLDER)) == page
+@pytest.mark.parametrize(("whole", "count"), [(False, 10), (True, 8)])
+def test_each_epoch_is_one_pass_in_a_new_order(whole, count):
+    data = batches.Batches(splits.Samples(np.arange(10), np.arange(10) % 3), 4, whole, [], 0)
+    passes = []
+    for _ in range(2):
+        x, y = map(np.concatenate, zip(*(data[i] for i in range(len(data))), strict=True))
+        assert len(set(x)) == len(x) == count
+        np.testing.assert_equal(y.argmax(axis=1), x % 3)
+        passes.append(list(x))
+        data.on_epoch_end()
+    assert passes[0] != passes[1]
 
 
-def test_the_papers_tables_are_those_of_the_records():
-    page = paper_tables.PAGE.read_text(encoding="utf-8")
-    assert paper_tables.filled(page, records.read(records.FOLDER)) == page
-
-
-def test_a_papers_row_has_its_own_runs_and_their_command():
-    row = paper_tables.Row("Row", "1.00", "paper_mnist", "dropout=0.5", length=0.5)
-    runs = {
-        records.Run("paper_mnist", Method(dropout=0.5), seed, steps): {
-            "test_error": error,
-            "device": "cpu",
-        }
-        for seed, steps, error in [(0, 10_000, 1.0), (2, 10_000, 4.0), (1, 20_000, 50.0)]
-    }
-    assert paper_tables.cells(row, runs, as_accuracy=True)[2:] == [
-        "97.50 (96.00–99.00)",
-        "2",
-        "CPU",
-        "`paper_mnist --methods dropout=0.5 --length 0.5 --seeds 0 2`",
-    ]
-    assert paper_tables.cells(row, {}, as_accuracy=True)[2] == "not run"
+def test_pytorch_weights_compute_the_same_in_keras(monkeypatch):
+    rng = np.random.default_rng(0)
+    conv, fc = rng.normal(size=(4, 3, 2, 2)), rng.normal(size=(5, 4, 2, 2))
+    weights = {"stem.conv.weight": conv, "fc.weight": fc}
+    monkeypatch.setattr(checkpoints, "download", {"repository": weights}.get)
+    model = keras.Sequential(
+        [
+            keras.Input((4, 4, 3)),
+            layers.Conv2D(4, 2, 2, use_bias=False, name="stem-conv"),
+            layers.Flatten(),
+            layers.Dense(5, use_bias=False, name="fc"),
+        ]
+    )
+    x = rng.normal(size=(1, 4, 4, 3))
+    expected = np.einsum("nyixjc,mcij,omyx->no", x.reshape(1, 2, 2, 2, 2, 3), conv, fc)
+    found = support.numpy(checkpoints.load(model, "repository")(x))
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -10,11 +10,10 @@ import support
 from keras import layers
 from PIL import Image
 
-from benchmarks import scoring, splits, training
+from benchmarks import paper_tables, records, scoring, splits, training
 from benchmarks.methods import Method
 from benchmarks.paper_workloads import PAPER_WORKLOADS
 from benchmarks.workloads import Workload
-from examples import mnist
 
 DATA = splits.Splits(*splits.deal(splits.Samples(*support.learnable(150)), 30, 60, 60))
 RATE = support.LEARNING_RATE
@@ -25,7 +24,9 @@ def network(x):
     return layers.ReLU()(dense(x))
 
 
-WORKLOAD = Workload(lambda _: DATA, network, "sgd", RATE, 30, 1, cosine_decay=False)
+WORKLOAD = Workload(
+    lambda _: DATA, (support.INPUTS,), network, "sgd", RATE, 30, 1, cosine_decay=False
+)
 
 
 @pytest.fixture
@@ -38,9 +39,10 @@ def trained(monkeypatch):
 
     def run(method, steps=1, **changes):
         workload = dataclasses.replace(WORKLOAD, **changes)
-        return training.train(workload, DATA, Method.parse(method), 0, steps)
+        record = training.train(workload, DATA, Method.parse(method), 0, steps)
+        return {name: record[name] for name in ("fc", "head")}
 
-    monkeypatch.setattr(scoring, "errors", weights_only)
+    monkeypatch.setattr(scoring, "scores", weights_only)
     return run
 
 
@@ -100,8 +102,8 @@ def test_errors_of_the_head_and_of_the_neighbours():
     labels = np.repeat([0, 1, 2], [60, 30, 15])
     samples = splits.Samples(labels[:, None].astype("float32"), labels)
     data = splits.Splits(samples, samples.take(np.arange(0)), samples)
-    expected = {"test_error": 100 * 45 / 105, "knn_test_error": 0}
-    assert scoring.errors(model, data, per_class=False, knn=True) == pytest.approx(expected)
+    found = scoring.scores(model, data, per_class=False, knn=True)
+    assert (found["test_error"], found["knn_test_error"]) == pytest.approx((100 * 45 / 105, 0))
     assert scoring.head_error(model, samples, per_class=True) == pytest.approx(100 * 2 / 3)
 
 
@@ -111,11 +113,12 @@ def test_a_run_that_diverges_gets_everything_wrong():
     assert (record["test_error"], record["knn_test_error"]) == (100, 100)
 
 
-def test_whole_batches_have_one_size_and_reach_every_sample():
-    batches = mnist.shuffled_batches((np.arange(10), np.arange(10)), 0, 4, drop_remainder=True)
-    drawn = np.array([x for x, _ in itertools.islice(batches, 20)])
-    assert drawn.shape == (20, 4)
-    assert set(drawn.ravel()) == set(range(10))
+def test_a_method_sets_the_optimizer():
+    model, method = training.build(WORKLOAD, 3), Method.parse("epsilon=1e-10,rate=2,ema=0.1")
+    training.compile_model(model, dataclasses.replace(WORKLOAD, optimizer="rmsprop"), method, 100)
+    config = model.optimizer.get_config()
+    wanted = {"epsilon": 1e-10, "learning_rate": 2 * RATE, "use_ema": True, "ema_momentum": 0.9}
+    assert {name: config[name] for name in wanted} == wanted
 
 
 @pytest.mark.parametrize(
@@ -135,3 +138,27 @@ def test_image_splits_have_their_sizes_and_share_nothing(tmp_path, workload, fol
     data = PAPER_WORKLOADS[workload].load(tmp_path)
     assert [len(part.y) for part in data] == counts
     assert len({image[0, 0, 0] for part in data for image in part.x}) == sum(counts)
+
+
+def test_the_papers_tables_are_those_of_the_records():
+    page = paper_tables.PAGE.read_text(encoding="utf-8")
+    assert paper_tables.filled(page, records.read(records.FOLDER)) == page
+
+
+def test_a_papers_row_has_its_own_runs_and_their_command():
+    row = paper_tables.Row("Row", "1.00", "paper_mnist", "dropout=0.5", length=0.5)
+    runs = {
+        records.Run("paper_mnist", Method(dropout=0.5), seed, steps): {
+            "test_error": error,
+            "device": "cpu",
+        }
+        for seed, steps, error in [(0, 10_000, 1.0), (2, 10_000, 4.0), (1, 20_000, 50.0)]
+    }
+    assert paper_tables.cells(row, runs, as_accuracy=True)[2:] == [
+        "97.50 (96.00–99.00)",
+        "2",
+        "CPU",
+        "`paper_mnist --methods dropout=0.5 --length 0.5 --seeds 0 2`",
+    ]
+    with pytest.raises(LookupError, match="no record of paper_mnist --methods dropout=0.5"):
+        paper_tables.cells(row, {}, as_accuracy=True)
