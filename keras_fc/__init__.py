@@ -1,5 +1,6 @@
 """Feature contraction and label consistency for Keras 3."""
 
+from keras_fc.comparing import compare, default_methods, ladder
 from keras_fc.diagnostics import Diagnostics
 from keras_fc.extraction import feature_extractor
 from keras_fc.feature_contraction import FeatureContraction
@@ -15,7 +16,10 @@ __all__ = [
     "FeatureContraction",
     "LabelConsistent",
     "RegularizedModel",
+    "compare",
+    "default_methods",
     "feature_extractor",
+    "ladder",
     "regularize",
     "strip",
 ]
