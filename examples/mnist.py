@@ -1,10 +1,11 @@
-"""Train mnistNet on handwritten digits four ways, and compare the test errors.
+"""Train mnistNet on handwritten digits five ways, and compare the test errors.
 
     python examples/mnist.py                                   # 1,000 digits, no download
     python examples/mnist.py --full --steps 20000              # all of MNIST, as in the paper
     python examples/mnist.py --npz mnist.npz --steps 20000     # the same, from a file
 
-Keras uses a GPU where the back end finds one. `mnist_net` is the part to copy.
+Keras uses a GPU where the back end finds one. The line to copy is the recipe,
+`keras_fc.regularize(net)`. `mnist_net` also shows each paper's loss alone, with a fixed strength.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from matplotlib.figure import Figure
 
 import keras_fc
 
-METHODS = ("plain", "dropout", "contraction", "consistency")
+METHODS = ("plain", "recipe", "dropout", "contraction", "consistency")
 BATCH_SIZE = 100
 CURVE_POINTS = 4
 
@@ -50,8 +51,11 @@ def mnist_net(method: str = "plain", contraction: float = 1.0) -> keras.Model:
         # Label consistency is one layer, which hands its input on unchanged...
         net.add(keras_fc.LabelConsistent(num_classes=10))
     net.add(layers.Dense(10, name="fc4"))
-    # ...and a wrapper, which brings it the labels that `fit` gets.
-    return keras_fc.RegularizedModel(net) if method == "consistency" else net
+    if method == "consistency":
+        # ...and a wrapper, which brings it the labels that `fit` gets.
+        return keras_fc.RegularizedModel(net)
+    # The recipe takes the plain network, and has nothing to tune.
+    return keras_fc.regularize(net) if method == "recipe" else net
 
 
 def few_digits() -> tuple[Digits, Digits]:

@@ -1,7 +1,10 @@
 """Small folders of images, in which each class has a colour."""
 
 import numpy as np
+from keras import layers
 from PIL import Image
+
+from keras_fc.vision.backbones import Backbone, chain
 
 CLASSES = {"blue sky": (40, 60, 220), "café": (150, 90, 30), "grass": (30, 200, 60)}
 
@@ -17,3 +20,14 @@ def write_classes(folder, count=7, first_seed=0):
         for index in range(count):
             picture(colour, first_seed + index).save(folder / name / f"photo {index}.png")
     return folder
+
+
+def small_backbone(size):
+    """Stands in for a pretrained network, with a BatchNorm in each stage."""
+    size = size or 16
+    early = [layers.Rescaling(1 / 64, -2), layers.Conv2D(4, 3), layers.BatchNormalization()]
+    last = [layers.Conv2D(8, 3, activation="relu"), layers.BatchNormalization()]
+    return Backbone(
+        chain((size, size, 3), *early, name="early_stages"),
+        chain((size - 2, size - 2, 4), *last, layers.GlobalAveragePooling2D(), name="last_stage"),
+    )

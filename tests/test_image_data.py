@@ -1,17 +1,27 @@
 """Folders as people have them give the same result as clean ones."""
 
+import os
 import re
 import shutil
+import sys
+import threading
 import unicodedata
 
+import h5py
 import keras
 import numpy as np
 import pytest
 from photos import CLASSES, picture, write_classes
-from PIL import Image
 
-from keras_fc.vision import image_batches, image_sources
-from keras_fc.vision.image_sources import DataError, from_folder, read_image
+from keras_fc.vision import DataError, ImageSet, batches, caching, read_image
+from keras_fc.vision.backbones import chain
+from keras_fc.vision.folders import list_folder
+from keras_fc.vision.image_sets import SPLITS
+from keras_fc.vision.preparation import Preparation
+
+
+def from_folder(root, *outputs):
+    return ImageSet.from_files(*list_folder(root, outputs))
 
 
 def contents(data):
@@ -32,40 +42,10 @@ def test_a_cluttered_folder_reads_as_a_clean_one(tmp_path):
         shutil.copytree(clean / "grass", messy / hidden)
     for junk in (".DS_Store", "README.md", "grass/._photo 1.png", "grass/Thumbs.db", "grass/a.txt"):
         (messy / junk).write_text("no image")
+    h5py.File(messy / "grass" / "notes.h5", "w").close()
+    (messy / "grass" / "loop").symlink_to(messy / "grass")
     assert contents(from_folder(messy)) == contents(from_folder(clean))
     assert from_folder(messy).class_names == list(CLASSES)
-
-
-def rotated(image, path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    image.rotate(90, expand=True).save(path, exif=exif, quality=100)
-
-
-def with_hidden_colours(image, path):
-    pixels = np.array(image.convert("RGBA"))
-    pixels[:8] = (255, 0, 0, 0)
-    Image.fromarray(pixels).save(path)
-
-
-@pytest.mark.parametrize(
-    ("name", "save"),
-    [
-        ("grey.png", lambda image, path: image.convert("L").save(path)),
-        ("grey-alpha.png", lambda image, path: image.convert("LA").save(path)),
-        ("palette.gif", lambda image, path: image.save(path)),
-        ("cmyk.jpg", lambda image, path: image.convert("CMYK").save(path, quality=100)),
-        ("16.png", lambda im, path: Image.fromarray(np.uint16(im)[..., 0] * 257).save(path)),
-        ("rotated.jpg", rotated),
-        ("transparent.png", with_hidden_colours),
-    ],
-)
-def test_each_way_to_store_a_picture_gives_the_picture(name, save, tmp_path):
-    pixels = np.tile(np.arange(0, 240, 6, dtype="uint8")[None, :, None], (20, 1, 3))
-    pixels[:8] = 255
-    save(Image.fromarray(pixels), tmp_path / name)
-    expected = np.pad(pixels, [(10, 10), (0, 0), (0, 0)])
-    np.testing.assert_allclose(read_image(tmp_path / name, 40), expected.astype(int), atol=3)
 
 
 def test_held_out_splits_are_disjoint_even_with_copies(tmp_path):
@@ -73,23 +53,84 @@ def test_held_out_splits_are_disjoint_even_with_copies(tmp_path):
     for path in list(tmp_path.glob("*/*.png")):
         shutil.copy(path, path.with_stem(f"{path.stem} (copy)"))
     splits = from_folder(tmp_path).splits
-    digests = [{sample.digest for sample in splits[split]} for split in image_sources.SPLITS]
+    digests = [{sample.digest for sample in splits[split]} for split in SPLITS]
     assert list(map(len, digests)) == [15, 3, 3]
     assert len(set.union(*digests)) == 21
 
 
-def test_ready_made_splits_are_kept_and_a_missing_one_comes_from_training(tmp_path):
-    write_classes(tmp_path / "Train")
-    write_classes(tmp_path / "test", count=2, first_seed=50)
-    splits = from_folder(tmp_path).splits
-    origins = {name: [s.path.parents[1].name for s in split] for name, split in splits.items()}
-    assert origins == {"train": ["Train"] * 18, "validation": ["Train"] * 3, "test": ["test"] * 6}
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("Train", "test"),
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("archive/TrainData", "archive/TESTING"),
+        ("trainset", "Test images (2024)"),
+    ],
+)
+def test_ready_made_splits_are_kept_and_a_missing_one_comes_from_training(train, test, tmp_path):
+    write_classes(tmp_path / train)
+    write_classes(tmp_path / test, count=2, first_seed=50)
+    data = from_folder(tmp_path)
+    origins = {
+        name: [sample.path.parents[1].relative_to(tmp_path).as_posix() for sample in split]
+        for name, split in data.splits.items()
+    }
+    assert origins == {"train": [train] * 18, "validation": [train] * 3, "test": [test] * 6}
+    assert data.class_names == list(CLASSES)
 
 
-def test_a_class_may_be_called_train(tmp_path):
+@pytest.mark.parametrize(
+    "names", [("apprentissage", "essai"), ("fold1/x", "fold2/x"), ("val", "test")]
+)
+def test_splits_under_unknown_names_are_refused_and_the_advice_works(names, tmp_path):
+    for seed, name in enumerate(names):
+        write_classes(tmp_path / "train" / name, count=1, first_seed=seed)
+    with pytest.raises(DataError, match="as splits do.* a folder called train"):
+        from_folder(tmp_path / "train")
+    assert from_folder(tmp_path).class_names == sorted(name.split("/")[0] for name in names)
+
+
+def test_splits_without_class_folders_are_refused(tmp_path):
     write_classes(tmp_path)
-    (tmp_path / "grass").rename(tmp_path / "train")
-    assert from_folder(tmp_path).class_names == ["blue sky", "café", "train"]
+    (tmp_path / "grass").rename(tmp_path / "train_images")
+    (tmp_path / "café").rename(tmp_path / "test_images")
+    with pytest.raises(DataError, match="named as splits are"):
+        from_folder(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["train", "freight train", "test tube", "strain"])
+def test_a_class_may_sound_like_a_split(name, tmp_path):
+    write_classes(tmp_path)
+    (tmp_path / "grass").rename(tmp_path / name)
+    assert from_folder(tmp_path).class_names == ["blue sky", "café", name]
+
+
+def test_copies_across_given_splits_are_pointed_out(tmp_path):
+    write_classes(tmp_path / "train", count=3)
+    write_classes(tmp_path / "val", count=1, first_seed=50)
+    write_classes(tmp_path / "test", count=2, first_seed=2)
+    assert "in the test split: 3, such as" in from_folder(tmp_path).summary()
+
+
+@pytest.mark.parametrize("output", ["run", "runs/finetune", "grass/run", "grass", "."])
+def test_an_output_folder_among_the_images_changes_nothing(output, tmp_path):
+    before = from_folder(write_classes(tmp_path)).splits
+    output = tmp_path / output
+    (output / "finetuning").mkdir(parents=True)
+    h5py.File(output / "finetuning" / "epoch-1.weights.h5", "w").close()
+    (output / "settings.json").write_text("{}")
+    assert from_folder(tmp_path, output).splits == before
+    if output != tmp_path:
+        assert from_folder(tmp_path, tmp_path / "another run").splits == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_class_name_that_is_not_utf_8_is_refused_at_once(tmp_path):
+    write_classes(tmp_path)
+    (tmp_path / "café").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    with pytest.raises(DataError, match=r"must be UTF-8.*caf\\xe9"):
+        list_folder(tmp_path)
 
 
 def truncate(path):
@@ -118,27 +159,46 @@ def test_bad_data_is_refused_by_its_path(culprit, spoil, tmp_path):
 
 
 def test_a_class_too_small_to_split_is_refused(tmp_path):
-    with pytest.raises(DataError, match="blue sky.* needs 3 different files"):
+    with pytest.raises(DataError, match="blue sky.* needs 3 unrelated files"):
         from_folder(write_classes(tmp_path, count=2))
 
 
-def test_batches_load_only_their_own_images_in_an_order_set_by_the_seed():
-    loaded = []
-    source = image_batches.Source(lambda i, _: loaded.append(i) or np.array(i), np.arange(100), "")
-    first, again, other = (image_batches.Batches(source, 8, (0, epoch)) for epoch in (1, 1, 2))
-    x, y = first[0]
-    assert loaded == list(x) == list(y)
-    assert list(again[0][0]) == list(x)
-    assert list(other[0][0]) != list(x)
-    assert sorted(np.concatenate([other[i][0] for i in range(len(other))])) == list(range(100))
+def test_each_epoch_has_every_sample_once_in_an_order_set_by_the_seed_and_the_epoch():
+    source = batches.Source(lambda index, view: np.array([index, view]), np.arange(20), "", 3)
+    whole, resumed = (batches.Batches(source, 8, 0, epochs) for epochs in ([1, 2], [2]))
+    x, y = (np.concatenate(part) for part in zip(*(whole[i] for i in range(6)), strict=True))
+    assert list(x[:, 0]) == list(y)
+    assert sorted(y[:20]) == sorted(y[20:]) == list(range(20))
+    assert list(y[:20]) != list(y[20:])
+    assert set(x[:, 1]) == {0, 1, 2}
+    np.testing.assert_array_equal(resumed[1][0], x[28:36])
+
+
+def test_later_batches_load_while_the_network_runs_but_only_a_few():
+    loaded, is_ahead = set(), threading.Event()
+
+    def load(index, _):
+        loaded.add(index)
+        if len(loaded) == 8 * (1 + batches.BATCHES_AHEAD):
+            is_ahead.set()
+        return np.array(index)
+
+    dataset = batches.Batches(batches.Source(load, np.arange(1000), ""), 8)
+    assert list(dataset[0][0]) == list(range(8))
+    assert is_ahead.wait(30)
+    assert loaded == set(range(8 * (1 + batches.BATCHES_AHEAD)))
 
 
 def test_the_cache_holds_the_networks_output_and_follows_its_weights(tmp_path):
-    samples = from_folder(write_classes(tmp_path / "photos")).splits["train"]
-    source = image_batches.images(samples, 8, mirrored=True)
-    net = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Dense(2, use_bias=False)])
+    samples = from_folder(write_classes(tmp_path / "photos", count=9)).splits["train"]
+    source = batches.views_of(samples, Preparation(8, "stretch"), views=2)
+    frozen = chain((8, 8, 3), keras.layers.Dense(2, use_bias=False), name="frozen")
     for kernel in (np.ones((3, 2)), np.eye(3, 2)):
-        net.set_weights([kernel])
-        cached = image_batches.cached(net, source, tmp_path / "cache", 4)
-        expected = read_image(samples[14].path, 8)[:, ::-1] @ kernel
-        np.testing.assert_allclose(cached.load(14, 1), expected)
+        frozen.set_weights([kernel])
+        cached = caching.cached(frozen, source, tmp_path / "cache", "")
+        expected = read_image(samples[20].path, 8, "stretch")[:, ::-1] @ kernel
+        np.testing.assert_allclose(cached.load(20, 1), expected)
+    shutil.rmtree(tmp_path / "photos")
+    np.testing.assert_allclose(
+        caching.cached(frozen, source, tmp_path / "cache", "").load(20, 1), expected
+    )

@@ -27,11 +27,10 @@ def test_notebook_runs_plots_and_leaves_colabs_versions(path, tmp_path, monkeypa
     form = {
         "REPOSITORY": ROOT.as_uri(),
         "DATA": str(write_classes(tmp_path / "photos")),
-        "WEIGHTS": "none",
-        "IMAGE_SIZE": 32,
+        "NETWORK": "resnet50",
+        "OPTIONS": {"weights": None, "image_size": 32, "epochs": 0},
         "EPOCHS": 1,
-        "HEAD_EPOCHS": 0,
-        "STEPS": 3,
+        "TRAINING_DIGITS": 100,
         "TEST_DIGITS": 100,
     }
     notebook = nbformat.read(path, as_version=4)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import support
 
-from keras_fc.vision.image_sources import DataError
+from keras_fc.vision import DataError
 
 pytest.importorskip("cv2")
 import moving_discs
-import two_stream
+import train as two_stream
 import video_frames
 import video_sources
 
@@ -100,6 +100,26 @@ def test_bad_data_is_refused(root, damage, message):
         load(root)
 
 
+def test_the_clips_of_one_group_stay_together(tmp_path):
+    video = moving_discs.write(tmp_path, train=0, test=1)[0].parent / "red_left/v_00.avi"
+    names = [
+        f"{c}/v_g{g:02}_c{n:02}.avi"
+        for c in ("red_left", "red_down")
+        for g in range(7)
+        for n in range(3)
+    ]
+    for number, name in enumerate(names, start=1):
+        (tmp_path / name).write_bytes(video.read_bytes() + bytes(8 * number))
+    (tmp_path / "trainlist.txt").write_text("\n".join(names))
+    (tmp_path / "testlist.txt").write_text("red_left/v_00.avi")
+    splits = load(tmp_path).splits
+    train, validation = (
+        {(s.label, s.path.name[:5]) for s in splits[n]} for n in ("train", "validation")
+    )
+    assert (len(train), len(validation), len(splits["validation"])) == (12, 2, 6)
+    assert not train & validation
+
+
 def test_measures_by_hand():
     scores = np.array([[0.9, 0.1, 0], [0.8, 0.2, 0], [0.7, 0.3, 0], [0.4, 0.6, 0]])
     labels = np.array([[1, 0, 0], [0, 0, 0], [0, 1, 0], [1, 1, 0]], bool)
@@ -119,4 +139,7 @@ def test_fusion_beats_either_stream(tmp_path):
     for stream in two_stream.STREAMS:
         *_, last_epoch = json.loads((tmp_path / stream / "log.json").read_text())
         assert last_epoch["consistency_loss"] > 0
-        assert "keras_fc" not in keras.models.load_model(tmp_path / f"{stream}.keras").to_json()
+        saved = keras.models.load_model(tmp_path / f"{stream}.keras")
+        assert "keras_fc" not in saved.to_json()
+        x = np.random.default_rng(0).uniform(0, 255, (4, *saved.input_shape[1:])).astype("float32")
+        np.testing.assert_allclose(support.numpy(saved(x)), saved.predict_on_batch(x), atol=1e-4)

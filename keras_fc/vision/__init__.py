@@ -1,7 +1,26 @@
-"""From a folder of photos to a classifier. It needs the `vision` extra."""
+"""From a folder of photos to a classifier and its answers. It needs the `vision` extra."""
 
-from keras_fc.vision.augmenting import augmentation, padded
-from keras_fc.vision.image_sources import read_image
-from keras_fc.vision.training import add_weight_decay, has_gpu
+from keras_fc.vision.augmenting import augmentation
+from keras_fc.vision.backbones import Backbone
+from keras_fc.vision.errors import DataError
+from keras_fc.vision.finetuning import finetune
+from keras_fc.vision.hardware import has_gpu
+from keras_fc.vision.image_sets import ImageSet
+from keras_fc.vision.predicting import Prediction, predict
+from keras_fc.vision.preparation import padded, read_image
+from keras_fc.vision.training import add_weight_decay, make_optimizer
 
-__all__ = ["add_weight_decay", "augmentation", "has_gpu", "padded", "read_image"]
+__all__ = [
+    "Backbone",
+    "DataError",
+    "ImageSet",
+    "Prediction",
+    "add_weight_decay",
+    "augmentation",
+    "finetune",
+    "has_gpu",
+    "make_optimizer",
+    "padded",
+    "predict",
+    "read_image",
+]

@@ -3,10 +3,7 @@
 import keras
 from keras import layers
 
-
-def padded(size: int) -> int:
-    """Returns the side of the square that crops are taken from: 250 for 224."""
-    return round(size * 250 / 224)
+from keras_fc.vision.preparation import padded
 
 
 def compilable(layer: keras.Layer) -> keras.Layer:

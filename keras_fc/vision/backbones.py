@@ -1,11 +1,15 @@
 """Pretrained networks without their heads, cut in two before their last stage."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
 import keras
 from keras import layers
 
+from keras_fc import layer_tree
+
+USUAL_SIZE = 224
 APPLICATIONS = {
     # The module, its network, the layer before the last stage, and the feature.
     "vgg16": (keras.applications.vgg16, keras.applications.VGG16, "block4_pool", "fc2"),
@@ -20,36 +24,51 @@ APPLICATIONS = {
 
 @dataclasses.dataclass
 class Backbone:
-    """`last_stage(early_stages(images))` is the feature of RGB images with values up to 255."""
+    """`last_stage(early_stages(images))` is the feature of RGB images with values up to 255.
+
+    Attributes:
+        early_stages: A functional model of square images. It has no weights if there is no cut.
+        last_stage: A functional model that ends in one vector an image.
+        feature_layer: The layer to regularize, where it is not the one that feeds the head.
+        whole: The same layers as one model, to be saved in place of the two stages.
+        fixed: Layers that never train, besides BatchNorm.
+    """
 
     early_stages: keras.Model
     last_stage: keras.Model
-    # The layer to regularize, where it is not the one that feeds the head.
     feature_layer: str | None = None
+    whole: keras.Model | None = None
+    fixed: tuple[keras.Layer, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.early_stages.input_shape[1]
+
+    @property
+    def stages(self) -> list[keras.Model]:
+        return [self.early_stages, self.last_stage]
+
+    def thaw(self, early_stages: bool, last_stage: bool) -> None:
+        """Sets what trains. BatchNorm never does, which also keeps its statistics."""
+        self.early_stages.trainable, self.last_stage.trainable = early_stages, last_stage
+        for stage in self.stages:
+            for layer in all_layers(stage):
+                if isinstance(layer, layers.BatchNormalization) or layer in self.fixed:
+                    layer.trainable = False
+
+    def classifier(self, head: layers.Dense) -> keras.Model:
+        """Returns the plain network, from images to probabilities."""
+        body = self.stages if self.whole is None else [self.whole]
+        return chain((self.size, self.size, 3), *body, head, name="classifier")
 
 
-def load(name: str, size: int, weights: str | None = "imagenet") -> Backbone:
-    """Returns a network of `APPLICATIONS`, or a KerasHub preset such as "hf://timm/..."."""
-    if name in APPLICATIONS:
-        return from_application(name, size, weights)
-    import keras_hub
-
-    from_preset = keras_hub.models.ImageClassifier.from_preset
-    try:
-        # Given `num_classes`, KerasHub would leave VGG's `fc1` and `fc2` at random.
-        classifier = from_preset(name)
-    except TypeError:  # The preset is a backbone alone, and the head is dropped anyway.
-        classifier = from_preset(name, num_classes=2)
-    return from_hub(classifier, size)
-
-
-def from_application(name: str, size: int, weights: str | None) -> Backbone:
+def from_application(name: str, size: int | None, weights: str | None) -> Backbone:
+    """Returns one of `APPLICATIONS`."""
     module, make, before_last_stage, feature = APPLICATIONS[name]
-    net = make(
-        weights=weights, include_top=name == "vgg16", pooling="avg", input_shape=(size, size, 3)
-    )
+    shape = (size or USUAL_SIZE, size or USUAL_SIZE, 3)
+    net = make(weights=weights, include_top=name == "vgg16", pooling="avg", input_shape=shape)
     cut = net.get_layer(before_last_stage).output
-    images = keras.Input((size, size, 3))
+    images = keras.Input(shape)
     early = keras.Model(net.input, cut)(module.preprocess_input(images))
     return Backbone(
         keras.Model(images, early, name="early_stages"),
@@ -57,34 +76,28 @@ def from_application(name: str, size: int, weights: str | None) -> Backbone:
     )
 
 
-def from_hub(classifier: keras.Model, size: int) -> Backbone:
-    net, converter = classifier.backbone, classifier.preprocessor.image_converter
-    images = keras.Input((size, size, 3))
-    scale, offset = converter.scale or 1.0, converter.offset or 0.0
-    x = layers.Rescaling(scale, offset)(images)
-    if (cut := _before_last_stage(net)) is not None:
-        x = keras.Model(net.input, cut)(x)
-        net = keras.Model(cut, net.output)
-    early_stages = keras.Model(images, x, name="early_stages")
-
-    _, _, after_backbone, *_ = operations = classifier.operations
-    head = operations[-1]
-    inputs = keras.Input(x.shape[1:], dtype=x.dtype)
-    if isinstance(head, keras.Sequential):  # KerasHub's VGG pools a 1×1 map after `fc2`.
-        features = keras.Sequential(head.layers[:-1], name="fully_connected")(net(inputs))
-        return Backbone(early_stages, keras.Model(inputs, features, name="last_stage"), "fc2")
-    features = keras.Model(after_backbone.input, head.input, name="pooling")(net(inputs))
-    return Backbone(early_stages, keras.Model(inputs, features, name="last_stage"))
+def chain(shape: tuple[int, ...], *steps: keras.Layer, name: str | None = None) -> keras.Model:
+    x = inputs = keras.Input(shape)
+    for step in steps:
+        x = step(x)
+    return keras.Model(inputs, x, name=name)
 
 
-def _before_last_stage(net: keras.Model) -> keras.KerasTensor | None:
-    if len(pyramid := getattr(net, "pyramid_outputs", None) or {}) > 1:
-        return pyramid[sorted(pyramid)[-2]]
-    pools = [layer for layer in net.layers if isinstance(layer, layers.MaxPooling2D)]
-    return pools[-2].output if "VGG" in type(net).__name__ and len(pools) > 1 else None
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Returns `model` and the layers in it, at any depth."""
+    return [route[-1] for route in layer_tree.walk(model)]
 
 
-def all_layers(model: keras.Model) -> Iterator[keras.Layer]:
-    """Yields the layers of `model` and of the models in it."""
-    for layer in model.layers:
-        yield from all_layers(layer) if isinstance(layer, keras.Model) else [layer]
+def has_attention(model: keras.Model) -> bool:
+    return any(isinstance(layer, layers.MultiHeadAttention) for layer in all_layers(model))
+
+
+@contextlib.contextmanager
+def dtype_policy(name: str) -> Iterator[None]:
+    """Sets the policy of new layers, and leaves the caller's as it was."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)

@@ -1,7 +1,7 @@
 """Recognize actions with a network on frames and one on optical flow, each label-consistent.
 
-    python examples/two_stream.py                   # videos that it makes itself, no download
-    python examples/two_stream.py UCF-101 trainlist01.txt testlist01.txt --network vgg16
+    python examples/two_stream/train.py     # videos that it makes itself, no download
+    python examples/two_stream/train.py UCF-101 trainlist01.txt testlist01.txt --network vgg16
 
 Each stream's scores are averaged over a video, and the two are then fused. Repeat a command to
 resume it.
@@ -17,7 +17,6 @@ from typing import Any
 import keras
 import moving_discs
 import numpy as np
-import resumable_fit
 import video_frames
 import video_sources
 from keras import KerasTensor, layers
@@ -25,9 +24,10 @@ from sklearn.metrics import average_precision_score
 from video_sources import VideoSet
 
 import keras_fc
-from keras_fc.vision.augmenting import compilable, padded
-from keras_fc.vision.image_batches import Batches, Source
-from keras_fc.vision.image_sources import DataError
+from keras_fc.vision import DataError, padded, run_folder, training
+from keras_fc.vision.augmenting import compilable
+from keras_fc.vision.batches import Source, outputs, source_of
+from keras_fc.vision.schedule import Schedule
 
 STREAMS: dict[str, Callable[[Path, int, int], np.ndarray]] = {
     "spatial": video_frames.frame,
@@ -64,19 +64,24 @@ def vgg16(x: KerasTensor, weights: str | None) -> KerasTensor:
 
 
 def stream_model(args: argparse.Namespace, shape: tuple[int, ...], classes: int) -> keras.Model:
+    """Returns the plain network, which takes the central crop of its input."""
     inputs = keras.Input(shape)
-    # No flips or rotations, which would change the direction of a motion.
-    shift = (1 - args.image_size / shape[0]) / 2
-    x = compilable(layers.RandomTranslation(shift, shift, interpolation="nearest"))(inputs)
-    x = layers.CenterCrop(args.image_size, args.image_size)(x)
+    x = layers.CenterCrop(args.image_size, args.image_size)(inputs)
     feature = small_net(x) if args.network == "small" else vgg16(x, args.weights)
-    net = keras.Model(inputs, layers.Dense(classes, "softmax")(feature))
-    model = keras_fc.regularize(
-        net, consistency=args.consistency, stop_task_gradient=args.stop_task_gradient
+    return keras.Model(inputs, layers.Dense(classes, "softmax")(feature))
+
+
+def model_to_train(args: argparse.Namespace, net: keras.Model) -> keras.Model:
+    """Returns `net` behind a random shift, with label consistency."""
+    inputs = keras.Input(net.input_shape[1:])
+    # No flips or rotations, which would change the direction of a motion.
+    shift = (1 - args.image_size / inputs.shape[1]) / 2
+    shifted = compilable(layers.RandomTranslation(shift, shift, interpolation="nearest"))(inputs)
+    return keras_fc.regularize(
+        keras.Model(inputs, net(shifted)),
+        consistency=args.consistency,
+        stop_task_gradient=args.stop_task_gradient,
     )
-    optimizer = keras.optimizers.Adam(args.learning_rate)
-    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return model
 
 
 def snippets(data: VideoSet, split: str, stream: str, size: int, count: int) -> Source:
@@ -88,27 +93,28 @@ def snippets(data: VideoSet, split: str, stream: str, size: int, count: int) -> 
         start = video_frames.starts(data.frame_counts[path], count)[view]
         return STREAMS[stream](path, start, size)
 
-    key = f"{stream} {size} {count} " + " ".join(sample.digest for sample in samples)
-    return Source(load, np.array([sample.label for sample in samples]), key, count)
+    return source_of(samples, load, f"{stream} {size} {count}", views=count)
 
 
 def stream_scores(args: argparse.Namespace, data: VideoSet, stream: str) -> np.ndarray:
     """Trains one stream, and returns its mean probabilities for each test video."""
     print(f"\nThe {stream} stream")
     keras.utils.set_random_seed(args.seed)
-    size, batch_size = padded(args.image_size), args.batch_size
+    size = padded(args.image_size)
     train, test = (snippets(data, s, stream, size, args.snippets) for s in ("train", "test"))
-    validation = snippets(data, "validation", stream, size, 1)
-    model = stream_model(args, train.load(0, 0).shape, len(data.class_names))
-    resumable_fit.fit(
-        model,
-        lambda epoch: Batches(train, batch_size, seed=(args.seed, epoch)),
-        Batches(validation, batch_size),
-        args.epochs,
-        args.output / stream,
+    net = stream_model(args, train.load(0, 0).shape, len(data.class_names))
+    training.fit(
+        model_to_train(args, net),
+        keras.optimizers.Adam(args.learning_rate),
+        train,
+        snippets(data, "validation", stream, size, 1),
+        schedule=Schedule(args.epochs),
+        folder=args.output / stream,
+        batch_size=args.batch_size,
+        seed=args.seed,
     )
-    keras_fc.strip(model).save(args.output / f"{stream}.keras")
-    views = [model.predict(Batches(test, batch_size, view=view)) for view in range(test.views)]
+    net.save(args.output / f"{stream}.keras")
+    views = [np.concatenate(list(outputs(net, test, view))) for view in range(test.views)]
     return np.mean(views, axis=0)
 
 
@@ -171,15 +177,17 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     root, train_list, test_list = args.data or (made, *moving_discs.write(made))
     try:
         data = video_sources.from_lists(root, train_list, test_list, args.background)
-        resumable_fit.claim(args.output, vars(args), data.splits)
-    except DataError as error:
+        free_to_change = ("data", "output", "epochs")
+        settings = {name: value for name, value in vars(args).items() if name not in free_to_change}
+        run_folder.claim(args.output, settings, data.splits)
+        scores = {stream: stream_scores(args, data, stream) for stream in STREAMS}
+    except (DataError, FloatingPointError) as error:
         sys.exit(f"error: {error}")
 
-    scores = {stream: stream_scores(args, data, stream) for stream in STREAMS}
     scores["fused"] = fused(*scores.values())
     result = {name: measures(values, data.test_labels) for name, values in scores.items()}
-    resumable_fit.write_json(args.output / "class_names.json", data.class_names)
-    resumable_fit.write_json(args.output / "result.json", result)
+    run_folder.write_json(args.output / "class_names.json", data.class_names)
+    run_folder.write_json(args.output / "result.json", result)
     print(f"\n{len(data.test_labels):,} test videos\n{'Stream':<10}{'Accuracy':>9}{'mAP':>9}")
     for name, found in result.items():
         print(f"{name:<10}{found['accuracy']:>9.1%}{found['mean_average_precision']:>9.1%}")

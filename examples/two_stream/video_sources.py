@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import video_frames
 
-from keras_fc.vision.image_sources import DataError, Sample, composed, with_missing_splits
+from keras_fc.vision import DataError
+from keras_fc.vision.image_sets import Sample, with_missing_splits
+from keras_fc.vision.walking import composed
 
 BACKGROUND = -1
 
@@ -69,7 +71,9 @@ def from_lists(
         raise DataError(f"{test_list} must name a video that has a class.")
     splits = {"train": samples[: len(train)], "test": [same[0] for same in tested.values()]}
     frame_counts = {sample.path: count for sample, count in found}
-    return VideoSet(class_names, with_missing_splits(splits), test_labels, frame_counts)
+    groups = {sample.digest: _group_of(sample) for sample in splits["train"]}
+    splits = with_missing_splits(splits, group_of=lambda sample: groups[sample.digest])
+    return VideoSet(class_names, splits, test_labels, frame_counts)
 
 
 def read_list(path: Path) -> list[str]:
@@ -85,6 +89,12 @@ def read_list(path: Path) -> list[str]:
         elif line.strip():
             raise DataError(f"Line {number} of {path} must be CLASS/FILE. Received: {line!r}")
     return sorted(names)
+
+
+def _group_of(sample: Sample) -> str:
+    """In UCF-101, clips whose names agree up to `_gNN_` were cut from one video."""
+    match = re.match(r".*_g\d+_", sample.path.name)
+    return f"{sample.label} {match[0]}" if match else sample.digest
 
 
 def _class_of(name: str) -> str:

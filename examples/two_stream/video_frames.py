@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from keras_fc.vision.image_sources import DataError
+from keras_fc.vision import DataError
 
 FLOW_FIELDS = 10
 # Flow is cut at this many pixels a frame, and stretched to the range of centred pixel values.

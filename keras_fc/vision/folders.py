@@ -1,0 +1,107 @@
+"""Reads the classes and splits of a data set off its folders."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_fc.vision.errors import DataError
+from keras_fc.vision.image_sets import SPLITS, LabelledFiles
+from keras_fc.vision.walking import Walker
+
+SPLIT_WORDS = {
+    "train": "train|training|trn",
+    "validation": "validation|validate|valid|val|dev",
+    "test": "test|testing|tst|eval|evaluation|holdout",
+}
+
+
+def list_folder(root: Path, outputs: Sequence[Path] = ()) -> tuple[list[str], LabelledFiles]:
+    """Returns the classes and the files of `root/CLASS/` or `root/SPLIT/CLASS/`."""
+    walker = Walker(outputs)
+    split_folders = _split_folders(root, walker)
+    class_folders = {split: walker.subfolders(folder) for split, folder in split_folders.items()}
+    for split, folders in class_folders.items():
+        if len(folders) < 2:
+            raise DataError(
+                f"{split_folders[split]} must hold a folder of images for each of 2+ classes. "
+                f"Received: {list(folders)}"
+            )
+    class_names = sorted(class_folders["train"])
+    files: dict[str, list[tuple[Path, int]]] = {split: [] for split in class_folders}
+    for split, folders in class_folders.items():
+        for name in sorted(set(folders) ^ set(class_names)):
+            has, lacks = (split, "train") if name in folders else ("train", split)
+            raise DataError(
+                f"The splits have different classes: {class_folders[has][name]} has no match in "
+                f"{split_folders[lacks]}."
+            )
+        for label, name in enumerate(class_names):
+            if any("\ud800" <= character <= "\udfff" for character in name):
+                raise DataError(
+                    "A class's name must be UTF-8. Rename its folder. "
+                    f"Received: {os.fsencode(folders[name])!r}"
+                )
+            if not (paths := walker.images(folders[name])):
+                raise DataError(f"The class {folders[name]} has no images.")
+            files[split] += [(path, label) for path in paths]
+    return class_names, files
+
+
+def _split_named(name: str) -> str | None:
+    """Returns the one split that a name such as "seg_train" or "TestSet" mentions."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    found = [
+        split
+        for split, pattern in SPLIT_WORDS.items()
+        if any(re.fullmatch(f"({pattern})(set|data|images)?", word) for word in words)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _unwrapped(folder: Path, walker: Walker) -> Path:
+    """Steps into a folder's only folder, which unpacking an archive often leaves."""
+    inside = list(walker.subfolders(folder).values())
+    if len(inside) != 1 or walker.has_loose_images(folder) or inside[0].is_symlink():
+        return folder
+    is_class = walker.has_loose_images(inside[0])
+    return folder if is_class else _unwrapped(inside[0], walker)
+
+
+def _split_folders(root: Path, walker: Walker) -> dict[str, Path]:
+    folders = walker.subfolders(root)
+    split_of = {path: _split_named(name) for name, path in folders.items()}
+    named = set(split_of.values()) - {None}
+    # A class can be called "train" too, but then it holds images and no classes.
+    trains = [p for p, split in split_of.items() if split == "train" and walker.subfolders(p)]
+    is_plain = any(path.name.lower() in ("train", "training") for path in trains)
+    if not (is_plain or (trains and (len(named) > 1 or len(folders) == 1))):
+        if (inner := _unwrapped(root, walker)) != root:
+            return _split_folders(inner, walker)
+        _refuse_disguised_splits(split_of, walker)
+        return {"train": root}
+    found: dict[str, Path] = {}
+    for path, split in split_of.items():
+        if split is None or found.setdefault(split, path) != path:
+            raise DataError(
+                f"{path} lies among the splits; expected one each of {list(SPLITS)}. Move it out."
+            )
+    return {split: _unwrapped(path, walker) for split, path in found.items()}
+
+
+def _refuse_disguised_splits(split_of: dict[Path, str | None], walker: Walker) -> None:
+    """Raises where the folders that would be the classes may well be splits."""
+    advice = (
+        "Name splits train, validation and test, with a folder for each class in them. If these "
+        "are classes, move them into a folder called train."
+    )
+    names = {path: set(walker.subfolders(_unwrapped(path, walker))) for path in split_of}
+    nested = [path for path in names if len(names[path]) > 1]
+    for first, second in itertools.combinations(nested, 2):
+        if len(shared := sorted(names[first] & names[second])) > 1:
+            raise DataError(f"{first} and {second} both hold {shared[:3]}, as splits do. {advice}")
+    named = [path for path, split in split_of.items() if split]
+    # Among many classes, "train" and "test tube" are classes too.
+    if len({split_of[path] for path in named}) > 1 and len(split_of) <= len(named) + 1:
+        raise DataError(f"{named[0]} and {named[1]} are named as splits are. {advice}")
