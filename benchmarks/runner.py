@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,6 +64,7 @@ class Runner:
                     f"{self.name} has no record of {method}, seed {seed}, {steps} steps, for the "
                     "workload and the parts as they are now. Run benchmarks.accuracy."
                 )
+            gc.collect()  # Else the last run's model is freed in this one's time.
             results = training.train(self.workload, self.splits, method, seed, steps)
             results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
             results["device"] = "gpu" if vision.has_gpu() else "cpu"

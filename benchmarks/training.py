@@ -24,7 +24,7 @@ KEPT_MODELS = 5
 
 def train(workload: Workload, data: Splits, method: Method, seed: int, steps: int) -> Record:
     """Returns the scores, the time from wrapping to the end of `fit`, and the last epoch's logs."""
-    keras.utils.clear_session()
+    keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(seed)
     body = _body(workload)
     model = _with_head(body, data.num_classes, method.dropout)
