@@ -9,10 +9,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import keras_fc
 from benchmarks.splits import Samples, Splits
+from keras_fc.comparing import scoring as comparing
 
 BATCH_SIZE = 100
 NEIGHBOURS = 5
-CALIBRATION_BINS = 15
 # A run that diverged has no answer, whichever class NaN would pick.
 NO_ANSWER = -1
 
@@ -40,20 +40,19 @@ def head_error(model: keras.Model, samples: Samples, per_class: bool) -> float:
 
 
 def head_scores(logits: np.ndarray, labels: np.ndarray, per_class: bool) -> dict[str, Any]:
-    """The calibration error is the gap between confidence and accuracy, over bins of confidence."""
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     answered = np.isfinite(logits).all(axis=1)
     guesses = np.where(answered, logits.argmax(axis=1), NO_ANSWER)
     log_shares = special.log_softmax(np.where(answered[:, None], logits, 0).astype(float), axis=1)
-    confidence, right = np.exp(log_shares.max(axis=1)), guesses == labels
-    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int)
+    # From the logits, since probabilities would cap the loss of a confident mistake.
     losses = np.where(answered, -log_shares[np.arange(len(labels)), labels], np.inf)
+    calibration = comparing.sample_terms(labels, np.exp(log_shares))["calibration_error"]
     return {
         "error": error(guesses, labels, per_class),
         "log_loss": float(losses.mean()),
-        "calibration_error": 100 * abs(np.bincount(bins, confidence - right)).sum() / len(labels),
-        "class_errors": [round(100 * (~right[labels == c]).mean(), 2) for c in np.unique(labels)],
+        "calibration_error": 100 * float(calibration.mean()),
+        "class_errors": (100 * comparing.class_errors(labels, guesses)).round(2).tolist(),
     }
 
 

@@ -123,12 +123,15 @@ WORKLOADS = {
     "digits": _scratch(
         _digits, _GREY, networks.two_convolutions, "sgd", 0.05, 50, 400, cosine_decay=False
     ),
-    "digits_long": _scratch(_digits, _GREY, networks.normalized_dense, "adam", 3e-3, 50, 1600),
+    "digits_long": _scratch(
+        partial(_digits, sizes=(500, 4000, 6000)), _GREY, networks.normalized_dense,
+        "adam", 3e-3, 25, 1600,
+    ),
     "cifar": _scratch(
         _cifar, _COLOUR, networks.two_convolutions, "adam", 1e-3, 50, 600, cosine_decay=False
     ),
     "cifar_augmented": _scratch(
-        _cifar, _COLOUR, networks.normalized_pooled, "sgd", 0.05, 50, 800, augment=flip_and_shift
+        _cifar, _COLOUR, networks.normalized_pooled, "sgd", 0.05, 50, 640, augment=flip_and_shift
     ),
     "splice": _scratch(
         partial(sources.dna, sizes=(480, 1000, 1500)), (60,),
