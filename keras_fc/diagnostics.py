@@ -61,7 +61,7 @@ class Diagnostics(keras.callbacks.Callback):
         if not self.model.built:
             self.model.predict_on_batch(keras.tree.map_structure(lambda x: x[:1], self.x))
         self._probe = Probe(self.model, self.layer, self.output)
-        self._shares = class_shares(self.y, self._probe.num_classes)
+        self._shares = class_shares(self.y, self._probe.num_classes, self._probe.space)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if logs is None or self._probe is None:
@@ -73,12 +73,13 @@ class Diagnostics(keras.callbacks.Callback):
         zeros, values = found["zeros"].sum(axis=0, dtype="float64")
         probabilities = np.exp(found["log_probabilities"], dtype="float64")
         errors = (probabilities - self._shares)[:, -self._probe.head_width :]
+        # A sample's gradient is the outer product of the head's input and its error.
+        gradients = found["head_input_norm"] * np.linalg.norm(errors, axis=1)
         results = {
             "feature_size": np.sqrt(square),
             "feature_skew": (cube - 3 * mean * variance - mean**3) / max(variance, 1e-30) ** 1.5,
             "feature_sparsity": zeros / values,
             "softmax_entropy": -np.mean(np.sum(probabilities * found["log_probabilities"], axis=1)),
-            # A sample's gradient is the outer product of the head's input and its error.
-            "head_gradient": np.mean(found["head_input_norm"] * np.linalg.norm(errors, axis=1)),
+            "head_gradient": np.mean(gradients[self._shares.any(axis=1)]),
         }
         logs.update({self.prefix + name: float(value) for name, value in results.items()})

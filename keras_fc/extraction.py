@@ -4,15 +4,15 @@ from typing import Any
 
 import keras
 
-from keras_fc import layer_tree
-from keras_fc.feature import Feature, Reading
-from keras_fc.feature_search import FeatureSearch
-from keras_fc.interception import intercepting
-from keras_fc.label_consistent import LabelConsistent
+from keras_fc.features import layer_tree
+from keras_fc.features.feature import Feature, read_features
+from keras_fc.features.network import Network
+from keras_fc.model import migration
+from keras_fc.model.regularized_model import RegularizedModel
+from keras_fc.model.stand_in import StandIn, check_model, load_inner_model
 from keras_fc.numerics import Tensor
-from keras_fc.regularized_model import RegularizedModel
-from keras_fc.stand_in import StandIn, check_model, load_inner_model
-from keras_fc.terms import Term, terms_inside
+from keras_fc.parts import Part
+from keras_fc.parts.inside import as_part, regularizers_inside
 
 
 def feature_extractor(
@@ -40,28 +40,32 @@ def feature_extractor(
     """
     check_model(model)
     if isinstance(model, RegularizedModel):
-        terms, model = list(model.terms), model.model
+        parts, model = list(model.parts), model.model
     else:
-        terms = terms_inside(model)
-    term = _choose(terms, layer)
-    if term is None:
-        feature, _ = FeatureSearch(model).find(layer, before_activation=False)
-        return FeatureExtractor(model, feature)
-    mapping = term.loss if transformed and isinstance(term.loss, LabelConsistent) else None
-    return FeatureExtractor(model, term.feature, mapping)
+        parts = [as_part(*found) for found in regularizers_inside(model)]
+    part = _choose([p for p in parts if p.overrides("loss") and len(p.features) == 1], layer)
+    if part is None:
+        return FeatureExtractor(model, Network(model).feature(layer))
+    return FeatureExtractor(model, part.features[0], _mapping(part) if transformed else None)
 
 
-def _choose(terms: list[Term], layer: str | None) -> Term | None:
+def _mapping(part: Part) -> keras.Layer | None:
+    """Returns the layer that holds a part's `A`, if it has one."""
+    layer = getattr(part, "mapping", part)
+    return layer if hasattr(layer, "encode") else None
+
+
+def _choose(parts: list[Part], layer: str | None) -> Part | None:
     if layer is not None:
-        paths = layer_tree.matching_paths(layer, {term.feature.name for term in terms})
-        terms = [term for term in terms if term.feature.name in paths]
-    terms = [term for term in terms if term.kind == "consistency"] or terms
-    names = sorted({term.feature.name for term in terms})
+        paths = layer_tree.matching_paths(layer, {part.features[0].name for part in parts})
+        parts = [part for part in parts if part.features[0].name in paths]
+    parts = [part for part in parts if _mapping(part) is not None] or parts
+    names = sorted({part.features[0].name for part in parts})
     if len(names) > 1:
         raise ValueError(
             f"`layer` must choose among the regularized layers {names}. Received: layer={layer!r}"
         )
-    return terms[0] if terms else None
+    return parts[0] if parts else None
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -74,7 +78,7 @@ class FeatureExtractor(StandIn):
         self,
         model: keras.Model,
         feature: Feature,
-        mapping: LabelConsistent | None = None,
+        mapping: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(model, **kwargs)
@@ -82,13 +86,10 @@ class FeatureExtractor(StandIn):
         self.mapping = mapping
 
     def call(self, inputs: Any) -> Tensor:
-        readings: list[Reading] = []
-        with intercepting(self.feature.hooks(readings)):
-            self.model(inputs, training=False)
-        reading = self.feature.single(readings)
+        (reading,), _ = read_features(self.model, [self.feature], inputs)
         if self.mapping is None:
             return reading.value
-        return self.mapping.transform(reading.value, reading.mask)
+        return self.mapping.encode(reading.value, reading.mask)
 
     def get_config(self) -> dict[str, Any]:
         config = {**super().get_config(), "feature": self.feature.get_config()}
@@ -103,5 +104,6 @@ class FeatureExtractor(StandIn):
         if config["mapping"] == "layer":
             mapping = feature.layer
         else:
-            mapping = keras.saving.deserialize_keras_object(config["mapping"], custom_objects)
+            saved = config["mapping"] and migration.upgraded_loss(config["mapping"])
+            mapping = keras.saving.deserialize_keras_object(saved, custom_objects)
         return cls(model, feature, mapping, name=config["name"])

@@ -1,7 +1,8 @@
-"""Arithmetic that both losses share."""
+"""Arithmetic that all parts share."""
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -9,8 +10,11 @@ import numpy as np
 from keras import ops
 
 Tensor: TypeAlias = Any  # Each back end has a tensor type of its own.
+Shape: TypeAlias = Sequence[int | None]
 
 KERAS_RELEASE = tuple(int(part) for part in keras.version().split(".")[:2])
+
+_name_of = keras.backend.standardize_dtype
 
 
 def check_strength(strength: Any, argument: str = "strength") -> float:
@@ -23,20 +27,30 @@ def check_strength(strength: Any, argument: str = "strength") -> float:
     return float(strength)
 
 
+def is_vector(shape: Shape) -> bool:
+    """Tells a batch of vectors, such as (batch, 1, 1, 1024), from a batch of feature maps."""
+    return sum(size != 1 for size in shape[1:]) <= 1
+
+
 def wide_dtype(dtype: Any) -> str:
     """Returns the type to compute a penalty in: sums of squares overflow 16 bits."""
-    return "float64" if keras.backend.standardize_dtype(dtype) == "float64" else "float32"
+    return "float64" if _name_of(dtype) == "float64" else "float32"
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """As `ops.cast`, and far quicker in an eager step where `x` has that type."""
+    return x if _name_of(x.dtype) == _name_of(dtype) else ops.cast(x, dtype)
 
 
 def widen(x: Tensor) -> Tensor:
     """Returns `x` in float32, or in float64 if it is so already."""
     x = ops.convert_to_tensor(x)
-    return ops.cast(x, wide_dtype(x.dtype))
+    return cast(x, wide_dtype(x.dtype))
 
 
 def as_loss(value: Tensor) -> Tensor:
     """Returns `value` in the type of Keras's own losses, which it is summed with."""
-    return ops.cast(value, wide_dtype(keras.config.floatx()))
+    return cast(value, wide_dtype(keras.config.floatx()))
 
 
 def at_least_one(count: Tensor, dtype: Any) -> Tensor:
@@ -50,3 +64,10 @@ def to_host(x: Any) -> np.ndarray | None:
         return ops.convert_to_numpy(x)
     except (TypeError, AttributeError, NotImplementedError):
         return None
+
+
+def as_array(x: Any) -> np.ndarray:
+    """Returns a tensor of any back end, a sparse matrix, a table or a list as an array."""
+    if ops.is_tensor(x):
+        return ops.convert_to_numpy(x)
+    return x.toarray() if hasattr(x, "toarray") else np.asarray(x)

@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_fc.extraction import feature_extractor
+from keras_fc.features.outputs import ClassifierOutput
+from keras_fc.model.task import Task
 from keras_fc.probe import Probe, check_samples, class_shares
 
 Histories = Mapping[str, keras.callbacks.History | Mapping[str, Sequence[float]]]
@@ -34,7 +36,7 @@ def mean_softmax(
         probe = Probe(model, output=output)
         names = _names(class_names, probe.num_classes)
         predictions = np.exp(probe.predict(x, verbose=0)["log_probabilities"], dtype="float64")
-        means = _class_means(predictions, class_shares(y, probe.num_classes), classes)
+        means = _class_means(predictions, class_shares(y, len(names), probe.space), classes)
         lines = [axes.semilogy(mean, marker="o")[0] for mean in means]
         _legend(axes, lines, [names[index] for index in classes], title="True class")
         _class_ticks(axes.xaxis, names)
@@ -80,7 +82,8 @@ def codes(
     if extractor.mapping is None:
         raise ValueError(f"`model` must use label consistency. Received: model {model.name!r}")
     names = _names(class_names, extractor.mapping.num_classes)
-    shares = class_shares(y, len(names))
+    output = ClassifierOutput.of(extractor.model, getattr(model, "classifier_output", None))
+    shares = class_shares(y, len(names), Task(output, model.loss).space)
     means = _class_means(extractor.predict(x, verbose=0), shares, range(len(names)))
     figure, (axes,) = _panels(1, width=7)
     figure.colorbar(axes.imshow(means, aspect="auto", interpolation="nearest"), label="Mean of A x")

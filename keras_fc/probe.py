@@ -1,19 +1,21 @@
 """A model that measures another model's feature and head, sample by sample."""
 
+import dataclasses
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_fc.feature import Reading
-from keras_fc.feature_search import FeatureSearch
-from keras_fc.interception import intercepting
+from keras_fc.features.feature import read_features
+from keras_fc.features.masks import spread_mask
+from keras_fc.features.network import Network
+from keras_fc.features.outputs import ClassifierOutput
 from keras_fc.labels import LabelSpace
-from keras_fc.masks import spread_mask
-from keras_fc.numerics import Tensor, widen
-from keras_fc.regularized_model import RegularizedModel
-from keras_fc.stand_in import StandIn
+from keras_fc.model.regularized_model import RegularizedModel
+from keras_fc.model.stand_in import StandIn
+from keras_fc.model.task import Task
+from keras_fc.numerics import Tensor, as_array, widen
 
 
 class Probe(StandIn):
@@ -29,20 +31,19 @@ class Probe(StandIn):
     def __init__(
         self, model: keras.Model, layer: str | None = None, output: str | int | None = None
     ) -> None:
+        loss = getattr(model, "loss", None)
         if isinstance(model, RegularizedModel):
             model, output = model.model, model.classifier_output if output is None else output
         super().__init__(model)
-        search = FeatureSearch(model, output)
-        before, after = (search.find(layer, place).feature for place in (True, False))
-        head_input, logits, self.head_width = search.around_head()
-        self._features = (before, after, head_input, logits)
+        network = Network(model, output)
+        head = network.around_head(required=True)
+        self._features = (network.feature(layer, True), network.feature(layer, False), *head)
+        self.head_width = head[1].shape[-1]
         self.num_classes = max(self.head_width, 2)
+        self.space = Task(ClassifierOutput.of(model, output), loss).space
 
     def call(self, inputs: Any) -> dict[str, Tensor]:
-        readings: dict[Any, list[Reading]] = {feature: [] for feature in self._features}
-        with intercepting([hook for f, found in readings.items() for hook in f.hooks(found)]):
-            self.model(inputs, training=False)
-        before, after, head_input, logits = (f.single(readings[f]) for f in self._features)
+        (before, after, head_input, logits), _ = read_features(self.model, self._features, inputs)
 
         z, scores = widen(before.value), widen(logits.value)
         scores = ops.reshape(scores, (-1, scores.shape[-1]))
@@ -79,16 +80,15 @@ def check_samples(x: Any, y: Any) -> None:
         )
 
 
-def class_shares(y: Any, num_classes: int) -> np.ndarray:
-    """Returns checked labels as one probability a class."""
-    labels = np.asarray(ops.convert_to_numpy(y) if ops.is_tensor(y) else y)
-    space = LabelSpace(num_classes)
-    space.check(labels)
-    codes = space.codes(ops.convert_to_tensor(labels.astype("float32")), np.arange(num_classes))
-    shares = ops.convert_to_numpy(codes)
-    if not np.allclose(totals := shares.sum(axis=1), 1, atol=1e-3):
+def class_shares(y: Any, num_classes: int, space: LabelSpace | None = None) -> np.ndarray:
+    """Returns checked labels as one probability a class, and zeros for an unlabelled sample."""
+    space = dataclasses.replace(space or LabelSpace(2), num_classes=num_classes)
+    space.check(labels := as_array(y))
+    shares, is_labelled, _ = space.read(labels.astype("float32"), np.ones(len(labels)), np)
+    totals = np.where(is_labelled, shares.sum(axis=1), 1)
+    if not np.allclose(totals, 1, atol=1e-3):
         raise ValueError(
             "Each label must be one class, or probabilities that sum to 1, as for a softmax. "
             f"Received: a label that sums to {totals[np.argmax(np.abs(totals - 1))]:g}"
         )
-    return shares
+    return shares * is_labelled[:, None]

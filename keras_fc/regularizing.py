@@ -1,23 +1,23 @@
 """Regularizing a model that exists already."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
-from keras_fc.adaptive_consistency import AdaptiveConsistency
-from keras_fc.feature_search import FeatureSearch
-from keras_fc.label_consistent import LabelConsistent
-from keras_fc.loss_term import Contraction
-from keras_fc.numerics import check_strength, wide_dtype
-from keras_fc.regularized_model import RegularizedModel, refuse_wrapped
-from keras_fc.stand_in import check_model
-from keras_fc.terms import Term, terms_inside
+from keras_fc.model.regularized_model import RegularizedModel
+from keras_fc.model.stand_in import check_model
+from keras_fc.numerics import check_strength
+from keras_fc.parts import AdaptiveConsistency, Consistency, Contraction, Part
+from keras_fc.parts.inside import regularizers_inside
+from keras_fc.parts.label_consistent import LabelConsistent
+from keras_fc.recipe import recipe
 
 
 def regularize(
     model: keras.Model,
     *,
+    parts: Sequence[Part] | None = None,
     contraction: float | Mapping[str, float] | None = None,
     consistency: float | LabelConsistent | Mapping[str, float | LabelConsistent] | None = None,
     layer: str | None = None,
@@ -25,12 +25,11 @@ def regularize(
     output: str | int | None = None,
     stop_task_gradient: bool = False,
 ) -> RegularizedModel:
-    """Puts feature contraction, label consistency or both on a built model.
+    """Puts the recipe, or the methods that you choose, on a built model.
 
     `model` keeps its config, and the result trains that model's own weights, in one forward pass
-    a step. With a strength given, the other loss is off. With neither, the recipe applies: label
-    consistency that sets its own strength in each step, and logs it as `consistency_strength`.
-    `get_strengths()` and `summary()` show what is in use; for the recipe, its upper limit.
+    a step. With a strength or `parts` given, nothing else is applied. `summary()` shows what is
+    in use.
 
     The default feature is the input of the head (the last Dense or 1×1 convolution), before any
     dropout and reshapes. Contraction also steps back over one activation, fused or separate,
@@ -38,6 +37,8 @@ def regularize(
 
     Args:
         model: A built Sequential, Functional or subclassed model.
+        parts: The methods to apply, from `keras_fc.parts` or of your own. The default is
+            `keras_fc.recipe()`, and `contraction` and `consistency` are short for such a list.
         contraction: The strength of feature contraction, or a dict of them by layer name.
         consistency: The strength of label consistency, a `LabelConsistent` that you have
             configured, or a dict of either by layer name.
@@ -60,65 +61,56 @@ def regularize(
     ...     keras.layers.Dropout(0.5),
     ...     keras.layers.Dense(3, activation="softmax"),
     ... ])
-    >>> keras_fc.regularize(net).get_strengths()
-    {'consistency': {'hidden': 30.0}}
+    >>> keras_fc.regularize(net).get_strengths()["consistency"]
+    {'hidden': 30.0}
     >>> keras_fc.regularize(net, contraction=1.0).get_strengths()
     {'contraction': {'hidden': 1.0}}
     """
     check_model(model)
-    refuse_wrapped(model)
-    is_recipe = contraction is None and consistency is None
-    if is_recipe and any(term.kind == "consistency" for term in terms_inside(model)):
+    if stop_task_gradient and consistency is None:
+        raise ValueError(
+            "`stop_task_gradient` needs a `consistency` strength. Received: consistency=None"
+        )
+    if parts is not None:
+        if any(value is not None for value in (contraction, consistency, layer, num_classes)):
+            raise ValueError(
+                "With `parts`, give strengths, layers and `num_classes` to the parts themselves. "
+                f"Received: contraction={contraction!r}, consistency={consistency!r}, "
+                f"layer={layer!r}, num_classes={num_classes!r}"
+            )
+    elif contraction is None and consistency is None:
+        parts = _recipe_for(model, layer, num_classes)
+    else:
+        contractions = _by_layer("contraction", contraction, layer)
+        consistencies = _by_layer("consistency", consistency, layer)
+        if layer is not None and layer not in (*contractions, *consistencies):
+            raise ValueError(
+                "`layer` has no effect where every strength is a dict by layer name. "
+                f"Received: layer={layer!r}"
+            )
+        parts = [
+            *(Contraction(strength, name) for name, strength in contractions.items()),
+            *(
+                Consistency(strength, name, stop_task_gradient, num_classes=num_classes)
+                for name, strength in consistencies.items()
+            ),
+        ]
+    return RegularizedModel(model, output, parts=parts)
+
+
+def _recipe_for(model: keras.Model, layer: str | None, num_classes: int | None) -> list[Part]:
+    is_plain = not isinstance(model, RegularizedModel)
+    if is_plain and any(isinstance(x, LabelConsistent) for _, x in regularizers_inside(model)):
         raise ValueError(
             "The model has a `LabelConsistent` layer already, and the recipe would add a "
             f"second. Use `keras_fc.RegularizedModel(model)`. Received: model {model.name!r}"
         )
-    contractions = _by_layer("contraction", contraction, layer)
-    consistencies = {layer: None} if is_recipe else _by_layer("consistency", consistency, layer)
-    if layer is not None and layer not in (*contractions, *consistencies):
-        raise ValueError(
-            "`layer` has no effect where every strength is a dict by layer name. "
-            f"Received: layer={layer!r}"
-        )
-    strengths = consistencies.values()
-    if stop_task_gradient and (
-        consistency is None
-        or any(isinstance(s, LabelConsistent) and not s.stop_task_gradient for s in strengths)
-    ):
-        raise ValueError(
-            "`stop_task_gradient` needs a `consistency` strength; a `LabelConsistent` takes the "
-            f"argument itself. Received: consistency={consistency!r}"
-        )
-
-    search = FeatureSearch(model, output)
-    dtype = wide_dtype(model.variable_dtype)
-    terms = []
-    for name, strength in contractions.items():
-        feature, _ = search.find(name, before_activation=True)
-        terms.append(Term(feature, Contraction(strength, dtype=dtype)))
-    for name, loss in consistencies.items():
-        feature, shape = search.find(name, before_activation=False)
-        if not isinstance(loss, LabelConsistent):
-            classes = search.num_classes() if num_classes is None else num_classes
-            if loss is None:
-                loss = AdaptiveConsistency(classes, dtype=dtype)
-            else:
-                loss = LabelConsistent(
-                    classes, loss, stop_task_gradient=stop_task_gradient, dtype=dtype
-                )
-        elif num_classes not in (None, loss.num_classes):
-            raise ValueError(
-                f"`num_classes` must match the {loss.num_classes} of the `LabelConsistent`. "
-                f"Received: num_classes={num_classes!r}"
-            )
-        if not loss.built:
-            loss.build((None, *shape[1:]))
-        terms.append(Term(feature, loss))
-
-    names = [(term.kind, term.name) for term in terms]
-    if len(set(names)) < len(names):
-        raise ValueError(f"Each layer may have each loss once. Received: {names}")
-    return RegularizedModel(model, output, terms=terms)
+    parts = recipe()
+    for part in parts:
+        part.num_classes = num_classes
+        if isinstance(part, AdaptiveConsistency):
+            part.layer = layer
+    return parts
 
 
 def _by_layer(argument: str, value: Any, layer: str | None) -> dict[str | None, Any]:

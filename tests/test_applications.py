@@ -36,7 +36,7 @@ def test_vgg16_is_contracted_before_the_relu_of_fc2(images):
     for layer in ("fc2", None):
         model = keras_fc.regularize(vgg, contraction=0.01, layer=layer)
         assert penalty(model, images) == pytest.approx(expected, rel=1e-4)
-    assert keras_fc.regularize(vgg).terms[0].loss.kernel.shape == (4096, 5)
+    assert keras_fc.feature_extractor(keras_fc.regularize(vgg)).mapping.kernel.shape == (4096, 5)
 
 
 def test_resnet50_is_contracted_at_avg_pool_and_shares_its_weights(images):
@@ -61,11 +61,11 @@ def test_resnet50_is_contracted_at_avg_pool_and_shares_its_weights(images):
 )
 def test_the_feature_is_the_input_of_the_head(name, layer_type, width):
     net = network(name)
-    (term,) = keras_fc.regularize(net).terms
+    extractor = keras_fc.feature_extractor(keras_fc.regularize(net))
     assert (
-        term.feature.layer
+        extractor.feature.layer
         is [x for x in net.layers if isinstance(x, layer_type)][
             -2 if name == "MobileNetV3Small" else -1
         ]
     )
-    assert (term.loss.num_classes, term.loss.kernel.shape) == (5, (width, 5))
+    assert (extractor.mapping.num_classes, extractor.mapping.kernel.shape) == (5, (width, 5))

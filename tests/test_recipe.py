@@ -125,10 +125,12 @@ def test_the_features_scale_and_offset_do_not_change_the_fit(seed):
     rng = np.random.default_rng(seed)
     kernels = []
     for scale, offset in [(1, 0), (10 ** rng.uniform(-3, 3), rng.uniform(-9, 9))]:
-        layer = keras_fc.regularize(support.plain_net()).terms[0].loss
+        net = keras.Sequential([keras.Input((5,)), layers.Rescaling(scale, scale * offset)])
+        net.add(layers.Dense(3))
+        model = keras_fc.regularize(net, parts=[keras_fc.parts.AdaptiveConsistency()])
         for _ in range(3):
-            layer.penalty((scale * (np.pad(x, [(0, 0), (0, 2)]) + offset)).astype("float32"), y)
-        kernels.append(numpy(layer.kernel))
+            model(x, labels=y, training=True)
+        kernels.append(numpy(model.parts[0].kernel))
     assert np.abs(kernels[0]).max() > 0.1
     np.testing.assert_allclose(*kernels, atol=1e-4)
 

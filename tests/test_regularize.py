@@ -48,8 +48,8 @@ def reloaded(model, tmp_path):
 
 
 def chosen(model, **options):
-    terms = regularize(model, contraction=1.0, consistency=1.0, **options).terms
-    return [(term.feature.layer.name, term.feature.point) for term in terms]
+    parts = regularize(model, contraction=1.0, consistency=1.0, **options).parts
+    return [(part.features[0].layer.name, part.features[0].point) for part in parts]
 
 
 KINDS = {
@@ -96,7 +96,7 @@ def test_a_step_runs_the_model_once():
 
 def test_the_recipe_and_single_strengths():
     net = support.plain_net()
-    assert regularize(net).get_strengths() == {"consistency": {"fc": 30}}
+    assert regularize(net).get_strengths()["consistency"] == {"fc": 30}
     assert regularize(net, contraction=2).get_strengths() == {"contraction": {"fc": 2}}
     assert regularize(net, consistency=2).get_strengths() == {"consistency": {"fc": 2}}
 
@@ -122,7 +122,7 @@ def test_a_map_that_the_head_takes_flattened_needs_no_units():
     steps = (layers.Conv2D(2, 3, name="conv"), layers.Dropout(0.5), layers.Flatten(), head())
     model = support.compiled(regularize(chain(*steps, shape=(4, 4, 1)), consistency=0.05))
     x, y = np.random.default_rng(0).normal(size=(3, 4, 4, 1)).astype("float32"), np.arange(3)
-    kernel = numpy(model.terms[0].loss.kernel)
+    kernel = numpy(model.parts[0].mapping.kernel)
     expected = oracle.consistency(numpy(steps[0](x)), kernel, y, [3, 3, 2], 0.05)
     logs = model.test_on_batch(x, y, return_dict=True)
     assert logs["consistency_loss"] == pytest.approx(expected, rel=1e-5)
@@ -133,7 +133,7 @@ def test_a_head_that_is_pooled_afterwards_has_a_feature_map():
     net = chain(*steps, shape=(5, 5, 1))
     with pytest.raises(ValueError, match="`units` must be given for a feature map"):
         regularize(net, consistency=0.05)
-    assert regularize(net).terms[0].loss.kernel.shape == (36, 3)
+    assert keras_fc.feature_extractor(regularize(net)).mapping.kernel.shape == (36, 3)
     code = keras_fc.LabelConsistent(3, units=6)
     assert regularize(net, consistency=code).get_strengths() == {"consistency": {"conv": 0.05}}
     assert code.kernel.shape == (36, 6)
@@ -164,7 +164,7 @@ def test_a_sigmoid_head_has_two_classes():
     net = chain(fc(), head(1, activation="sigmoid"))
     model = support.compiled(regularize(net, consistency=0.05), "binary_crossentropy")
     x, y = support.data()[0], np.arange(8) % 2
-    kernel = numpy(model.terms[0].loss.kernel)
+    kernel = numpy(model.parts[0].mapping.kernel)
     expected = oracle.consistency(numpy(net.get_layer("fc")(x)), kernel, y, [4, 3], 0.05)
     assert support.fit(model, x, y)["consistency_loss"] == pytest.approx([expected], rel=1e-5)
 
@@ -214,7 +214,7 @@ def test_subclassed_model_with_dicts_in_and_out():
     net(inputs)
     model = regularize(net, consistency=0.05, output="class")
     model.compile("sgd", {"class": "sparse_categorical_crossentropy", "size": "mse"})
-    kernel = numpy(model.terms[0].loss.kernel)
+    kernel = numpy(model.parts[0].mapping.kernel)
     expected = oracle.consistency(numpy(net.fc(2 * x)), kernel, y, [3, 2, 2], 0.05)
     history = support.fit(model, inputs, {"class": y, "size": x[:, 0]})
     assert history["consistency_loss"] == pytest.approx([expected], rel=1e-5)
@@ -250,7 +250,7 @@ def test_text_model_with_masks():
 
 def test_nested_names():
     net = chain(chain(fc(), name="left"), chain(fc(), shape=(7,), name="right"), head())
-    assert regularize(net, layer="left/fc").get_strengths() == {"consistency": {"left/fc": 30}}
+    assert regularize(net, layer="left/fc").get_strengths()["consistency"] == {"left/fc": 30}
     with pytest.raises(ValueError, match=r"\['left/fc', 'right/fc'\]"):
         regularize(net, layer="fc")
     with pytest.raises(ValueError, match="no such layer.*'left/fc'.* Received: layer='fx'"):

@@ -12,7 +12,7 @@ from keras import layers
 from support import fit, regularized
 
 import keras_fc
-from keras_fc.interception import Hook, intercepting
+from keras_fc.features.interception import Hook, intercepting
 
 
 @pytest.mark.release

@@ -15,6 +15,7 @@ import keras_fc
 pytestmark = pytest.mark.release
 
 SAVED_MODELS = sorted(Path(__file__).parent.glob("saved_models/format_*/*.keras"))
+SAVED_MODELS += sorted(Path(__file__).parent.glob("saved_models/format_*/*.weights.h5"))
 
 
 def release(version):
@@ -80,14 +81,19 @@ def test_training_goes_on_from_a_checkpoint_as_if_unbroken(kind, tmp_path):
     assert_same_state(loaded, model)
 
 
-@pytest.mark.parametrize("path", SAVED_MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.filterwarnings("error:.*Skipping variable loading")
+@pytest.mark.parametrize("path", SAVED_MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_models_saved_by_any_back_end_and_release_open_whole(path):
-    record = json.loads(path.with_suffix(".json").read_text())
-    name, _, saved_by = path.stem.split("-")
-    if release(saved_by.removeprefix("keras")) <= release(keras.version()):
+    stem = path.name.removesuffix(".weights.h5").removesuffix(".keras")
+    record = json.loads(path.with_name(f"{stem}.json").read_text())
+    name, _, saved_by = stem.split("-")
+    is_readable = release(saved_by.removeprefix("keras")) <= release(keras.version())
+    if path.suffix == ".keras" and is_readable:
         model = keras.models.load_model(path)
     else:  # Keras can't read its own later configs, but weights are enough.
         model = with_adam(record_models.MODELS[name]())
+        if name == "shared":
+            support.compiled(model.model, optimizer=model.optimizer)
         model.optimizer.build(model.trainable_variables)
         model.load_weights(path)
     model.jit_compile = support.BACKEND == "jax"  # Keras carries JAX's choice over to PyTorch.
@@ -98,6 +104,33 @@ def test_models_saved_by_any_back_end_and_release_open_whole(path):
     # Later epochs depend on the optimizer's state too.
     history = fit(model, *support.data(), epochs=3)
     assert history == {k: pytest.approx(v, rel=1e-4) for k, v in record["losses"].items()}
+
+
+@pytest.mark.filterwarnings("error:.*Skipping variable loading")
+@pytest.mark.parametrize(
+    ("name", "options"), [("recipe", {}), ("square", {"consistency": 0.05})], ids=str
+)
+def test_a_checkpoint_of_format_3_opens_in_the_same_line_of_code_today(name, options):
+    (path,) = Path(__file__).parent.glob(f"saved_models/format_3/{name}-jax-*.weights.h5")
+    saved = keras.models.load_model(str(path).replace(".weights.h5", ".keras"))
+    model = with_adam(keras_fc.regularize(record_models.MODELS[name]().model, **options))
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(path)
+    x, y = support.data()
+    for of in (lambda model: model, keras_fc.feature_extractor):
+        np.testing.assert_allclose(support.numpy(of(model)(x)), support.numpy(of(saved)(x)))
+    for ours, theirs in zip(model.optimizer.variables, saved.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(support.numpy(ours), support.numpy(theirs))
+    model.optimizer.learning_rate = 0.0
+    fit(model, x, y)
+    np.testing.assert_equal(model.model.get_weights(), saved.model.get_weights())
+
+
+def test_an_extractor_of_format_3_opens_whole():
+    (path,) = Path(__file__).parent.glob("saved_models/format_3/extractors/*.keras")
+    codes = keras.models.load_model(path)(support.data()[0])
+    expected = json.loads(path.with_suffix(".json").read_text())
+    np.testing.assert_allclose(support.numpy(codes), expected, atol=1e-6)
 
 
 def test_each_format_has_a_record():

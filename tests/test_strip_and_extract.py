@@ -59,7 +59,7 @@ def test_strip_gives_an_independent_plain_copy(kind):
     assert not plain.compiled
     assert plain.losses == []
     assert "keras_fc" not in plain.to_json()
-    trainable_maps = sum(term.kind == "consistency" and not term.is_recipe for term in model.terms)
+    trainable_maps = sum(len(part.trainable_weights) for part in model.parts)
     assert len(plain.trainable_weights) == len(model.trainable_weights) - trainable_maps
     plain.set_weights([0 * weight for weight in plain.get_weights()])
     np.testing.assert_array_equal(numpy(model(x)), expected)

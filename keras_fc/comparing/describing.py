@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fc import layer_tree
+from keras_fc.features import layer_tree
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic, type(None))
 # These count by their class alone: a layer is described on its own, and the others have done

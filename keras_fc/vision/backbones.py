@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import keras
 from keras import layers
 
-from keras_fc import layer_tree
+from keras_fc.features import layer_tree
 
 USUAL_SIZE = 224
 APPLICATIONS = {

@@ -1,0 +1,1 @@
+"""Finding a value inside a model, and listening to it."""

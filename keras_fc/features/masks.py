@@ -1,0 +1,59 @@
+"""Reading and keeping Keras masks, which have no public accessor."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_fc.numerics import Tensor
+
+
+class _MaskReader(keras.layers.Layer):
+    """Keras tells a layer its input's mask, so ask as a layer."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, dtype="float32", name="mask_reader")
+
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        return mask
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        return None
+
+    def rematerialized_call(self, layer_call: Callable, *args: Any, **kwargs: Any) -> Callable:
+        return layer_call
+
+
+class _MaskWriter(_MaskReader):
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        return inputs
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return previous_mask
+
+
+_reader = functools.cache(_MaskReader)
+_writer = functools.cache(_MaskWriter)
+
+
+def mask_of(x: Any) -> Any:
+    """Returns the mask that travels with the tensor `x`, or `None`."""
+    return _reader()(x)
+
+
+def changed(x: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Returns `change(x)` with the mask of `x`, which any operation would drop."""
+    if not ops.is_tensor(x):
+        return x
+    mask, result = mask_of(x), change(x)
+    return result if mask is None or result is x else _writer()(result, mask=mask)
+
+
+def spread_mask(mask: Tensor, x: Tensor) -> Tensor:
+    """Returns a mask, which covers the leading axes of `x`, in the shape of `x`."""
+    mask = ops.cast(mask, "bool")
+    while len(mask.shape) < len(x.shape):
+        mask = ops.expand_dims(mask, -1)
+    return ops.broadcast_to(mask, ops.shape(x))

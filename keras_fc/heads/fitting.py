@@ -1,0 +1,104 @@
+"""Feeds the solver from a Keras model, and puts its answer into the head."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_fc.features.feature import Feature
+from keras_fc.heads.solving import Head, solve_head
+from keras_fc.numerics import as_array
+
+
+class UnsolvableError(ValueError):
+    """The model or its data allow no solved head."""
+
+
+def has_plain_weights(layer: keras.Layer) -> bool:
+    """Whether a head's weights are its kernel and bias alone: not quantized, and no LoRA."""
+    is_plain = isinstance(getattr(layer, "kernel", None), keras.Variable)
+    return is_plain and not layer.quantization_mode and len(layer.weights) == 1 + layer.use_bias
+
+
+def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray]:
+    """Returns the head for the training data of `run`, and the logits of the classes' shares."""
+    layer = head_input.layer
+    if not has_plain_weights(layer):
+        raise UnsolvableError(
+            f"The head's kernel must have no LoRA or quantization. Received: layer {layer.name!r}"
+        )
+    width = layer.kernel.shape[-1]
+    stream = run.read([head_input], dataclasses.replace(run.task.space, num_classes=max(width, 2)))
+    if (first := next(stream, None)) is None:
+        raise UnsolvableError("A head is solved on at least one sample. Received: none")
+    exclusive = _is_exclusive(first, layer, run.task)
+    counts = np.zeros((2, width))
+    batches = _batches(itertools.chain([first], stream), width, exclusive, counts)
+    head = solve_head(batches, exclusive=exclusive, use_bias=layer.use_bias)
+    # Half a sample more on each side, for a class that the data lacks.
+    yes, no = counts * (head.samples / counts.sum(axis=0)) + 0.5
+    return head, np.log(yes / (yes.mean() if exclusive else no))
+
+
+def assign(layer: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> None:
+    """Sets a head's weights."""
+    layer.kernel.assign(kernel.reshape(layer.kernel.shape))
+    if layer.use_bias:
+        layer.bias.assign(bias)
+
+
+def _batches(
+    stream: Iterable[Any], width: int, exclusive: bool, counts: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    for (features,), _, targets, weights in stream:
+        features, targets = _rows(features), np.clip(targets[:, -width:], 0, 1)
+        if not np.isfinite(features).all() or not (weights >= 0).all():
+            raise UnsolvableError(
+                "A head is solved on finite features, with weights of zero or more. Received: "
+                "a NaN or an infinity in the head's input, or a negative weight"
+            )
+        if exclusive:  # Cross-entropy weighs a sample by the sum of its labels.
+            totals = targets.sum(axis=1)
+            targets, weights = targets / np.maximum(totals, 1e-30)[:, None], weights * totals
+        counts += [weights @ targets, weights @ (1 - targets)]
+        yield features, targets, weights
+    if not counts.any():
+        raise UnsolvableError(
+            "A head is solved on samples with a weight above zero. Received: none"
+        )
+
+
+def _is_exclusive(samples: Any, layer: keras.Layer, task: Any) -> bool:
+    """Tells a softmax from sigmoids, by what the model makes of the head's logits."""
+    features, outputs = _rows(samples.features[0]), _rows(samples.outputs)
+    logits = features @ as_array(layer.kernel).astype("float32").reshape(features.shape[1], -1)
+    logits += as_array(layer.bias).astype("float32") if layer.use_bias else 0
+    log_softmax = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+    def gives(expected: np.ndarray) -> bool:
+        margin = 0.05 * np.ptp(expected)  # For 16-bit arithmetic.
+        return outputs.shape == expected.shape and np.allclose(outputs, expected, 0.01, margin)
+
+    has_rivals = logits.shape[1] > 1
+    is_sigmoid = gives(np.exp(-np.logaddexp(0, -logits)))
+    if has_rivals and not (is_sigmoid and task.is_binary) and gives(np.exp(log_softmax)):
+        return True
+    if is_sigmoid:
+        return False
+    if gives(logits) and not task.space.may_be_regression:
+        sums = samples.probabilities.sum(axis=1)[samples.weights > 0]
+        is_one_class = np.allclose(sums, 1, atol=1e-3) or task.is_categorical
+        return has_rivals and not task.is_binary and is_one_class
+    if has_rivals and gives(log_softmax):
+        return True
+    raise UnsolvableError(
+        "The model's output must be the head's logits under a classifier's loss, their softmax or "
+        f"their sigmoid, for features that are finite. Received: another function of {layer.name!r}"
+    )
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1)

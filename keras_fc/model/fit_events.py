@@ -1,0 +1,61 @@
+"""The callback that brings `fit`'s events to the parts, and their logs to the other callbacks."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+
+from keras_fc.model.run import Run
+from keras_fc.parts.part import Part
+
+
+class FitEvents(keras.callbacks.Callback):
+    """Runs before all other callbacks."""
+
+    def __init__(
+        self, parts: Sequence[Part], run: Run, read_logs: Callable[[], dict[str, float]]
+    ) -> None:
+        super().__init__()
+        self._parts, self._run, self._read_logs = parts, run, read_logs
+        self._has_begun = False
+        self._epoch: int | None = None
+
+    @contextlib.contextmanager
+    def leading(self, callbacks: Any, names: Sequence[str]) -> Iterator[Any]:
+        """Yields the `callbacks` of `fit` with this one first. `names` are the losses it logs."""
+        is_list = isinstance(callbacks, keras.callbacks.CallbackList)
+        others = callbacks.callbacks if is_list else keras.tree.flatten(callbacks or [])
+        for callback in others:
+            # Keras knows the direction of "loss" and of compiled metrics only.
+            watches = str(getattr(callback, "monitor", "")).removeprefix("val_") in names
+            if watches and getattr(callback, "mode", None) == "auto":
+                callback.mode = "min"
+        others.insert(0, self)
+        try:
+            yield callbacks if is_list else others
+        finally:
+            others.remove(self)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+        # Only now has every callback, `BackupAndRestore` among them, had its turn at the weights.
+        if not self._has_begun:
+            self._has_begun = True
+            for part in self._parts:
+                part.on_fit_begin(self._run)
+            self._run.data.stop_looking_ahead()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._end_training()  # Validation resets the logs.
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._end_training()
+        logs.update(self._logs)
+
+    def _end_training(self) -> None:
+        if self._epoch is not None:
+            self._logs = self._read_logs()
+            for part in self._parts:
+                part.on_epoch_end(self._run, self._epoch)
+            self._epoch = None

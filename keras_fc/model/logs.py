@@ -1,0 +1,44 @@
+"""The running means of the task's loss and of what the parts report."""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+from keras import ops
+
+from keras_fc.numerics import Tensor
+from keras_fc.parts.part import Part
+
+
+def log_names(parts: Sequence[Part], training: bool) -> list[str]:
+    """Returns what a model with these parts logs, besides Keras's own."""
+    parts = [part for part in parts if training or not part.training_only]
+    names = ["task_loss", *(f"{part.name}_loss" for part in parts if part.overrides("loss"))]
+    if training:
+        names += [f"{part.name}_{key}" for part in parts for key in part.log_names]
+    return list(dict.fromkeys(names))
+
+
+class PackedLogs(keras.metrics.Metric):
+    """Sums all of them in one variable, which is read when an epoch or an evaluation ends.
+
+    A step returns none of them: each value that leaves a short step adds some percent to it.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(name="parts")
+        self.names = tuple(names)
+        self._sums = self.add_variable((1 + len(names),), "zeros", name="sums")
+
+    def update_state(self, values: Mapping[str, Tensor], batch_size: Tensor) -> None:
+        one = ops.ones_like(values["task_loss"])
+        row = ops.stack([one, *(values[n] if n in values else 0 * one for n in self.names)])
+        weight = batch_size if isinstance(batch_size, int) else ops.cast(batch_size, row.dtype)
+        self._sums.assign_add(ops.stop_gradient(row) * weight)
+
+    def result(self) -> dict[str, Tensor]:
+        return {}
+
+    def means(self, names: Sequence[str]) -> dict[str, float]:
+        """Returns those of `names`, weighted by the batches' sizes."""
+        count, *sums = ops.convert_to_numpy(self._sums).tolist()
+        return {n: s / max(count, 1) for n, s in zip(self.names, sums, strict=True) if n in names}

@@ -1,0 +1,122 @@
+"""A stand-in that reads, changes and stores its model's network as that model does."""
+
+from typing import Any
+
+import keras
+
+from keras_fc.model import migration
+from keras_fc.model.graph_view import GraphView
+from keras_fc.model.stand_in import StandIn, delegated
+
+# What `compile` and `fit` leave on a model is no part of its network.
+_TRAINER_STATE = {
+    *("compiled_loss", "compiled_metrics", "history", "loss", "optimizer"),
+    *("stop_evaluating", "stop_predicting", "stop_training"),
+    *("predict_function", "test_function", "train_function"),
+}
+
+
+class Mirror(GraphView, StandIn):
+    """Has the layers, attributes and methods of `model`.
+
+    Keras finds a model's weights by walking `dir(model)`. A mirror shows that walk its model's
+    attributes, so that their weight files have one layout.
+    """
+
+    output = delegated("output")
+    outputs = delegated("outputs")
+    output_names = delegated("output_names")
+    output_shape = delegated("output_shape")
+    # How Keras walks it.
+    _obj_type = delegated("_obj_type")
+
+    _hidden = frozenset({"model"})
+    _stored_layers: tuple[keras.Layer, ...] = ()
+
+    def __init__(self, model: keras.Model, **kwargs: Any) -> None:
+        super().__init__(model, **{"name": getattr(model, "name", None), **kwargs})
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """The layers of `model`."""
+        return list(vars(self).pop("_stored_layers", ())) or self.model.layers
+
+    @property
+    def trainable(self) -> bool:
+        """Whether `model` is trainable."""
+        return self.model.trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        keras.Model.trainable.fset(self, value)
+
+    def _is_models(self, name: str) -> bool:
+        """Whether an attribute that the mirror lacks is to be looked for on `model`."""
+        is_public = not name.startswith("_") and name not in _TRAINER_STATE and name != "model"
+        return is_public and "_is_mirroring" in vars(self)
+
+    def _start_mirroring(self) -> None:
+        """Call once the subclass has set all of its own attributes."""
+        vars(self)["_is_mirroring"] = True
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)  # PyTorch keeps sublayers apart.
+        except AttributeError:
+            if self._is_models(name):
+                return getattr(self.model, name)
+            raise AttributeError(f"{type(self).__name__!r} has no attribute {name!r}") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in vars(self) or hasattr(type(self), name)
+        if not is_own and self._is_models(name) and hasattr(self.model, name):
+            setattr(self.model, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        mirrored = filter(self._is_models, dir(self.model))
+        return list({*super().__dir__(), *mirrored} - self._hidden)
+
+    def count_params(self) -> int:
+        """Counts the weights of `model`."""
+        return self.model.count_params()
+
+    def set_weights(self, weights: list[Any]) -> None:
+        """Takes the list of `get_weights`, or that of the plain model."""
+        if len(weights) == len(self.model.weights):
+            return self.model.set_weights(weights)
+        return super().set_weights(weights)
+
+    def quantize(self, *args: Any, **kwargs: Any) -> Any:
+        """Quantizes `model`."""
+        self.train_function = self.test_function = self.predict_function = None
+        return self.model.quantize(*args, **kwargs)
+
+    def save(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.save`, but for the legacy format, which could not be read back."""
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError(
+                "A regularized model can't be saved in the legacy HDF5 format. Use a `.keras` "
+                "file, `save_weights`, or `keras_fc.strip(model).save`. "
+                f"Received: filepath={filepath}"
+            )
+        return super().save(filepath, *args, **kwargs)
+
+    def save_own_variables(self, store: Any) -> None:
+        self.model.save_own_variables(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        # Keras calls this first, and then asks for `layers`.
+        if stored := migration.stored_layers(self, store):
+            vars(self)["_stored_layers"] = stored
+        else:
+            self.model.load_own_variables(store)
+
+    def save_assets(self, dir_path: str) -> None:
+        if hasattr(self.model, "save_assets"):
+            self.model.save_assets(dir_path)
+
+    def load_assets(self, dir_path: str) -> None:
+        if hasattr(self.model, "load_assets") and "_stored_layers" not in vars(self):
+            self.model.load_assets(dir_path)
