@@ -140,6 +140,7 @@ def test_regularizers_without_a_value_take_the_papers():
         {"learning_rate": math.nan},
         {"batch_size": 0},
         {"epochs": 2.5},
+        {"epochs": 0, "head_epochs": 0},
         {"minutes": "5"},
         {"precision": "half"},
         {"recipe": True, "contraction": True},

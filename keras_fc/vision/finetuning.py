@@ -141,15 +141,17 @@ class _Run:
             print(f"The solved head: validation {start.accuracy:.2%} (loss {start.loss:.3f})")
         elif self.settings.head_epochs:
             result["head"] = self._train_head(self.settings.head_epochs)
-        is_resumed = bool(read_log(self.output / "finetuning"))
-        is_saved = start is not None and not is_resumed
+        log = read_log(self.output / "finetuning")
+        is_saved = start is not None and not log
         if is_saved:
             self.network.classifier().save(self.output)
             result["head"]["seconds"] = time.monotonic() - self.began
             print(f"Saved a first {self.output / MODEL_FILE}, which `predict` can use", flush=True)
 
         schedule, views = self._plan()
-        if not is_resumed and (reason := self._reason_to_skip(schedule, start)):
+        if log and schedule.reason_to_stop(log):
+            views = 1  # Only the best checkpoint is left to load.
+        if not log and (reason := self._reason_to_skip(schedule, start)):
             print(f"No fine-tuning: {reason}.")
             result["finetuning"] = {"epoch": 0, "stopped": reason}
         else:

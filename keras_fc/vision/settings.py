@@ -98,6 +98,8 @@ class Settings:
         for name, value in (defaults | {"precision": fastest_precision()}).items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
+        if self.epochs == 0 and self.head_epochs == 0:
+            raise ValueError("`epochs` and `head_epochs` leave nothing to train. Received: 0 and 0")
         self.weights = None if self.weights in (None, "none") else str(self.weights)
 
     @property
