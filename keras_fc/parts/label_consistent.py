@@ -18,8 +18,9 @@ from keras_fc.parts.strength import add_strength, read_strength, write_strength
 
 # Four times the 4,096 × 4,096 of VGG16, and 256 MiB in float32.
 MAX_DEFAULT_KERNEL_SIZE = 2**26
-# A random `A` contracts the feature in proportion to its norm. Up to this norm that helps.
-MAX_START_NORM = 5.0
+# A random `A` contracts a feature in proportion to its norm, which helps only a small one. A large
+# one is brought to about this norm, and one of up to twice this is left as it is.
+START_NORM = 2.5
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -198,7 +199,7 @@ class LabelConsistent(keras.layers.Layer):
         scale, first = widen(self._scale), 1.0
         if training:
             norm = ops.sqrt(ops.mean(ops.sum(ops.square(ops.stop_gradient(rows)), axis=1)))
-            first = MAX_START_NORM / ops.maximum(norm, MAX_START_NORM)
+            first = START_NORM / ops.maximum(norm - START_NORM, START_NORM)
         return ops.where(scale > 0, scale, first)  # An overflow leaves it to the next batch.
 
     def _mapped(self, rows: Tensor, training: bool) -> Tensor:

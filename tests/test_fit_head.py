@@ -1,0 +1,222 @@
+"""`fit_head` hands the solver what `fit` would train on, and the recipe calls it when it should."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import support
+from keras import layers, losses
+from networks import functional
+from support import compiled, fit, learnable, numpy
+
+import keras_fc
+from keras_fc.heads.solving import solve_head
+from keras_fc.model import training_data
+from keras_fc.parts import SolvedHead
+
+pytestmark = pytest.mark.release
+
+X, Y = learnable(48)
+
+
+def classifier(units=3, activation=None, *after, **options):
+    fc = layers.Dense(7, "tanh", name="fc", trainable=False)
+    head = layers.Dense(units, activation, name="head", **options)
+    return functional([fc, layers.Dropout(0.5), head, *after])
+
+
+def assert_solved(net, x, targets, weights=None, exclusive=True):
+    kernel, bias = net.get_layer("fc").get_weights()
+    weights = np.ones(len(x)) if weights is None else weights
+    head, batch = net.get_layer("head"), (np.tanh(x @ kernel + bias), targets, weights)
+    expected = solve_head([batch], exclusive=exclusive, use_bias=head.use_bias)
+    for ours, theirs in zip(head.get_weights(), expected[:2], strict=False):
+        np.testing.assert_allclose(ours, theirs, atol=0.02 * np.abs(expected.kernel).max())
+
+
+def generated(batches):
+    """Fills the same arrays again for each batch, as some generators do."""
+    x, y = (np.empty_like(part) for part in batches[0])
+    for batch in batches:
+        x[:], y[:] = batch
+        yield x, y
+
+
+@pytest.mark.parametrize(
+    "kind", ["arrays", "chunks", "generator", "PyDataset", "tf.data", "DataLoader"]
+)
+def test_any_form_of_data(kind, monkeypatch):
+    if kind == "chunks":
+        monkeypatch.setattr(training_data, "_CHUNK", 20)
+    if kind in ("arrays", "chunks"):
+        data = X, Y
+    else:
+        data = [
+            generated(support.batches(X, Y, 8))
+            if kind == "generator"
+            else support.stream(kind, X, Y, 20)
+        ]
+    net = classifier()
+    assert keras_fc.fit_head(net, *data, batch_size=10).samples == 48
+    assert_solved(net, X, np.eye(3)[Y])
+
+
+def test_weights_and_unlabelled_samples():
+    weights = np.array([3.0, 1.0, 0.5])[Y]
+    for options in ({"sample_weight": weights}, {"class_weight": {0: 3.0, 2: 0.5}}):
+        keras_fc.fit_head(net := classifier(3, "softmax", use_bias=False), X, Y, **options)
+        assert_solved(net, X, np.eye(3)[Y], weights)
+    net = compiled(classifier(), losses.SparseCategoricalCrossentropy(True, ignore_class=-1))
+    assert keras_fc.fit_head(net, X, np.where(np.arange(48) < 40, Y, -1)).samples == 40
+    assert_solved(net, X[:40], np.eye(3)[Y[:40]])
+
+
+TAGS = (X[:, :3] > 1).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("net", "loss", "y", "exclusive"),
+    [
+        (lambda: classifier(3, None, layers.Softmax()), None, np.eye(3)[Y], True),
+        (lambda: classifier(3, "log_softmax"), None, np.eye(3)[Y], True),
+        (lambda: classifier(3, "sigmoid"), None, np.eye(3)[Y], False),
+        (classifier, losses.BinaryCrossentropy(from_logits=True), np.eye(3)[Y], False),
+        (classifier, None, TAGS, False),
+        (lambda: classifier(1, "sigmoid"), None, TAGS[:, :1], False),
+    ],
+    ids=["softmax", "log_softmax", "sigmoids", "binary loss", "multi-hot", "one unit"],
+)
+def test_each_kind_of_head(net, loss, y, exclusive):
+    net = net() if loss is None else compiled(net(), loss)
+    keras_fc.fit_head(net, X, y)
+    assert_solved(net, X, y, exclusive=exclusive)
+
+
+def with_lora():
+    net = classifier()
+    net.get_layer("head").enable_lora(2)
+    return net
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "options", "message"),
+    [
+        (lambda: classifier(3, None, layers.Rescaling(9.0)), X, {}, "another function of 'head'"),
+        (with_lora, X, {}, "no LoRA"),
+        (classifier, np.where(X > 3, np.nan, X), {}, "finite"),
+        (classifier, X, {"sample_weight": np.zeros(48)}, "weight above zero"),
+        (lambda: classifier(2), X, {}, "Received: label=2"),
+    ],
+)
+def test_a_refusal_changes_nothing(make, x, options, message):
+    net = make()
+    before = net.get_weights()
+    with pytest.raises(ValueError, match=message):
+        keras_fc.fit_head(net, x, Y, **options)
+    np.testing.assert_equal(net.get_weights(), before)
+
+
+def unmoving(net, **options):
+    """Returns the recipe's model under an optimizer that leaves its weights alone."""
+    return compiled(keras_fc.regularize(net), optimizer=keras.optimizers.SGD(0.0), **options)
+
+
+def test_the_recipe_solves_on_the_training_share_and_says_so_once(capsys):
+    model = unmoving(net := classifier())
+    for _ in range(2):
+        model.fit(X, Y, validation_split=0.25, class_weight={0: 2.0}, epochs=2, verbose=2)
+    assert_solved(net, X[:36], np.eye(3)[Y[:36]], np.where(Y[:36] == 0, 2.0, 1.0))
+    assert capsys.readouterr().out.count("keras_fc solved the head 'head' on 36 samples.\n") == 1
+
+
+def test_a_copy_of_an_untrained_model_is_solved_too():
+    net = classifier()
+    net.set_weights(classifier().get_weights())
+    fit(unmoving(net), X, Y)
+    assert_solved(net, X, np.eye(3)[Y])
+
+
+def one_step(net):
+    compiled(net, optimizer=keras.optimizers.SGD(1e-6)).train_on_batch(X, Y)
+
+
+def by_hand(net):
+    net.get_layer("head").kernel.assign(5 * np.eye(7, 3))
+
+
+def frozen(net):
+    net.get_layer("head").trainable = False
+    net.get_layer("fc").trainable = True
+
+
+@pytest.mark.parametrize("change", [one_step, by_hand, frozen])
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_a_head_that_has_learned_or_may_not_is_left_alone(change, use_bias):
+    change(net := classifier(use_bias=use_bias))
+    before = net.get_weights()
+    fit(unmoving(net), X, Y)
+    np.testing.assert_equal(net.get_weights(), before)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping variable loading")
+def test_a_head_that_a_callback_restores_is_left_alone(tmp_path, capsys):
+    one_step(trained := classifier())
+    saved = keras_fc.strip(trained)
+    saved.save_weights(tmp_path / "a.weights.h5")
+    model = unmoving(classifier())
+    restore = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: model.load_weights(tmp_path / "a.weights.h5")
+    )
+    model.fit(X, Y, callbacks=[restore], verbose=2)
+    np.testing.assert_equal(model.model.get_weights(), saved.get_weights())
+    assert "solved" not in capsys.readouterr().out
+
+
+def test_features_behind_an_untrained_batch_norm_are_not_solved_on():
+    net = functional([layers.BatchNormalization(), layers.Dense(3, name="head")])
+    before = net.get_layer("head").get_weights()
+    fit(unmoving(net), X, Y)
+    np.testing.assert_equal(net.get_layer("head").get_weights(), before)
+
+
+@pytest.mark.parametrize("budget", [2**30, 300])
+def test_a_generator_loses_no_batch(budget, monkeypatch):
+    monkeypatch.setattr(training_data, "MAX_LOOK_AHEAD_BYTES", budget)
+    batches = support.batches(X, Y, 8)
+    stream = (batch for batch in itertools.chain(batches, batches))
+    net, twin = classifier(), classifier()
+    twin.set_weights(net.get_weights())
+    for model in (net, twin):
+        model.layers[2].rate = 0.0
+    fit(
+        compiled(keras_fc.regularize(net, parts=[SolvedHead()])),
+        stream,
+        steps_per_epoch=6,
+        epochs=2,
+    )
+    seen = 48 if budget > 300 else 16
+    keras_fc.fit_head(twin, X[:seen], Y[:seen])
+    fit(compiled(twin), X, Y, batch_size=8, epochs=2)
+    for ours, theirs in zip(net.get_weights(), twin.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.02)
+
+
+def test_a_large_solution_is_drawn_in_where_earlier_layers_train():
+    nets = [functional([layers.Rescaling(0.01), *support.plain_net().layers]) for _ in range(2)]
+    nets[1].set_weights(nets[0].get_weights())
+    x, y = X[Y + np.arange(48) % 2 != 2], Y[Y + np.arange(48) % 2 != 2]
+    fit(unmoving(nets[0]), x, y)
+    full = keras_fc.fit_head(nets[1], x, y)
+    share = 1.5 / (np.linalg.norm(full.kernel) / 3**0.5)
+    assert share < 0.2
+    kernel, bias = nets[0].get_layer("head").get_weights()
+    np.testing.assert_allclose(kernel, share * full.kernel, atol=1e-3)
+    prior = numpy(keras.ops.softmax((bias - share * full.bias) / (1 - share)))
+    np.testing.assert_allclose(prior, (np.bincount(y) + 0.5) / (len(y) + 1.5), atol=1e-3)
+
+
+def test_mixed_precision():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    fit(unmoving(net := classifier(3, "softmax")), X, Y)
+    assert np.mean(numpy(net(X)).argmax(axis=1) == Y) > 0.7
