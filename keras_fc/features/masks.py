@@ -9,6 +9,8 @@ from keras import ops
 
 from keras_fc.numerics import Tensor
 
+_IS_TORCH = keras.backend.backend() == "torch"
+
 
 class _MaskReader(keras.layers.Layer):
     """Keras tells a layer its input's mask, so ask as a layer."""
@@ -40,6 +42,9 @@ _writer = functools.cache(_MaskWriter)
 
 def mask_of(x: Any) -> Any:
     """Returns the mask that travels with the tensor `x`, or `None`."""
+    if _IS_TORCH and not keras.tree.is_nested(x):
+        # Where PyTorch's tensors keep it. Asking as a layer would add a tenth to a short step.
+        return getattr(x, "_keras_mask", None)
     return _reader()(x)
 
 

@@ -7,7 +7,7 @@ import keras
 from keras_fc.numerics import Shape
 
 # The recipe of those formats, whatever the defaults are now.
-_RECIPE = {"max_gradient": 1.5, "ridge": 2e-4, "momentum": 0.9, "balanced": False}
+_RECIPE = {"max_gradient": 1.5, "gate": 0, "ridge": 2e-4, "momentum": 0.9, "balanced": False}
 
 
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:

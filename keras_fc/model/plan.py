@@ -63,6 +63,7 @@ class Plan:
         self._wrapper = wrapper
         self.attached = attached
         self.loss_weights: Any = None
+        self.has_added_losses = False
         self.guard = LabelGuard(wrapper)
         self._inside: list[tuple[Feature, Any]] | None = None
         self.refreshed()

@@ -31,6 +31,9 @@ from keras_fc.parts.part import Part
 
 FORMAT_VERSION = 4
 
+# In eager PyTorch, even the call of a wrapper takes time.
+_IS_EAGER = keras.backend.backend() == "torch"
+
 
 @dataclasses.dataclass
 class _Step:
@@ -121,6 +124,13 @@ class RegularizedModel(Mirror):
         jax_state.sync(self)
         set_strengths(self.parts, strengths)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # The inner model does all that Keras would do here, but for clearing the wrapper's losses.
+        if _IS_EAGER and self._own_step() and self.built and not self._plan.has_added_losses:
+            return self.call(*args, **kwargs)
+        self._plan.has_added_losses = False
+        return super().__call__(*args, **kwargs)
+
     def call(
         self,
         inputs: Any,
@@ -144,6 +154,7 @@ class RegularizedModel(Mirror):
         forward_pass.conclude(plan.task, plan.targets(labels, sample_weight, are_checked=False))
         for loss in forward_pass.losses.values():
             self.add_loss(loss)
+        plan.has_added_losses = True
         return outputs
 
     def _own_step(self) -> _Step | None:
@@ -164,9 +175,7 @@ class RegularizedModel(Mirror):
         return self._stepping(super().test_step, *args)
 
     def predict_step(self, *args: Any) -> Any:
-        # In eager PyTorch, even the call of a wrapper takes time.
-        is_direct = keras.backend.backend() == "torch"
-        return self.model.predict_step(*args) if is_direct else super().predict_step(*args)
+        return self.model.predict_step(*args) if _IS_EAGER else super().predict_step(*args)
 
     @property
     def losses(self) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """How much of the labels a linear map of a feature explains."""
 
+import math
 from typing import Any, NamedTuple
 
 import keras
@@ -10,22 +11,25 @@ from keras_fc.numerics import Shape, Tensor, cast, check_strength, widen
 from keras_fc.parts.part import Batch, Part
 
 TINY = 1e-12
+# A prime, so that no epoch keeps step with it, and small enough to be exact in float32.
+PERIOD = 4093
 
 
 class Fit(NamedTuple):
-    """How `A` fits one batch. Only `error` has a gradient."""
+    """How `A` fits one batch, with no gradient. Rows are scaled so that a sum is a mean."""
 
-    error: Tensor
+    feature: Tensor  # As it came, with its gradient.
     x: Tensor
+    # What a row of the feature was multiplied by: `roots / spread`.
+    roots: Tensor
     spread: Tensor
     residuals: Tensor
+    error: Tensor
     kernel: Tensor
     weights: Tensor | None
     total: Tensor
-    # The running means of the error and of the labels' variance, with this batch in them.
-    mean_error: Tensor
-    variance: Tensor
-    explained: Tensor
+    # The state, with this batch in it.
+    progress: tuple[Tensor, Tensor, Tensor]
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -52,12 +56,13 @@ class LinearFit(Part):
 
     def build(self, input_shape: Shape) -> None:  # type: ignore[override]
         self.kernel = self.add_state("kernel", (fixed_width(input_shape), self.num_classes))
-        # The two running means, and the share that they say is explained.
+        # Running means of the error and of the labels' variance, and the samples seen.
         self._progress = self.add_state("progress", (3,))
 
-    def explained(self) -> Tensor:
-        """Returns R², the share of the labels' variance that `A x` has lately explained."""
-        return ops.minimum(self._progress[2], 1)
+    def progress(self) -> tuple[Tensor, Tensor]:
+        """Returns R², and the number of samples seen, which starts again at `PERIOD`."""
+        error, variance, seen = ops.unstack(widen(self._progress))
+        return explained(error, variance), seen
 
     def encode(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns `A x`, without the centring and scaling."""
@@ -65,50 +70,52 @@ class LinearFit(Part):
 
     def measure(self, batch: Batch) -> Any:
         (reading,), labels = batch.readings, batch.labels
-        x = as_rows(reading.value, reading.mask, self.kernel.shape[0], self.name)
-        weights = None if labels.weights is None else ops.relu(labels.weights)
-        total = labels.count if weights is None else ops.sum(weights)
-        shares = None if weights is None else weights / (total + TINY)
-        x, codes = _centred(x, shares, total), _centred(labels.probabilities, shares, total)
+        feature = as_rows(reading.value, reading.mask, self.kernel.shape[0], self.name)
+        x, codes = ops.stop_gradient(feature), labels.probabilities
+        if labels.weights is None:
+            weights, total, roots = None, labels.count, labels.count**-0.5
+            x, codes = x - ops.mean(x, axis=0), codes - ops.mean(codes, axis=0)
+        else:
+            weights = ops.relu(labels.weights)
+            total = ops.sum(weights)
+            shares = weights[None] / (total + TINY)
+            x, codes, roots = x - shares @ x, codes - shares @ codes, ops.transpose(shares) ** 0.5
+        x, codes = x * roots, codes * roots
         spread = (square_norm(x) + TINY) ** 0.5
         x = x / spread
-        # A copy, because PyTorch needs the old values for the gradient after `assign`.
-        kernel = cast(widen(self.kernel), x.dtype) * 1
+        kernel = cast(widen(self.kernel), x.dtype)
         residuals = codes - x @ kernel
         error = square_norm(residuals)
 
-        before, new = widen(self._progress), 1 - self.momentum
-        mean_error = self.momentum * before[0] + new * ops.stop_gradient(error)
-        variance = self.momentum * before[1] + new * square_norm(codes)
-        explained = ops.relu(variance - mean_error) / (variance + TINY)
-        x, spread, residuals = map(ops.stop_gradient, (x, spread, residuals))
-        return Fit(
-            error, x, spread, residuals, kernel, weights, total, mean_error, variance, explained
+        mean_error, variance, seen = ops.unstack(widen(self._progress))
+        progress = (
+            self.momentum * mean_error + (1 - self.momentum) * error,
+            self.momentum * variance + (1 - self.momentum) * square_norm(codes),
+            (seen + labels.count) % PERIOD,
         )
+        return Fit(feature, x, roots, spread, residuals, error, kernel, weights, total, progress)
 
     def update(self, fit: Any) -> Any:
         # Steepest descent with an exact line search, which can't diverge. The damping is one over
         # the batch's size, since a small batch says less about the best `A`.
-        squares = fit.total if fit.weights is None else square_norm(fit.weights)
-        damping = squares / (fit.total * fit.total + TINY)
+        damping = 1 / fit.total if fit.weights is None else square_norm(fit.roots**2)
         direction = ops.transpose(fit.x) @ fit.residuals - self.ridge * fit.kernel
         size = square_norm(direction)
         curvature = square_norm(fit.x @ direction) + (self.ridge + damping) * size
         fitted = fit.kernel + direction * (size / (curvature + TINY))
-        progress = ops.stack([fit.mean_error, fit.variance, fit.explained])
         # A step that overflows in 16 bits, or has nothing to learn from, must leave no trace.
-        is_sound = ops.logical_and(ops.isfinite(fit.mean_error), ops.greater(fit.total, 0))
+        is_sound = fit.error < math.inf
+        if fit.weights is not None:
+            is_sound = is_sound & (fit.total > 0)
+        self._progress.assign(ops.where(is_sound, ops.stack(fit.progress), widen(self._progress)))
         self.kernel.assign(ops.where(is_sound, fitted, fit.kernel))
-        self._progress.assign(ops.where(is_sound, progress, widen(self._progress)))
+
+
+def explained(error: Tensor, variance: Tensor) -> Tensor:
+    """Returns R², the share of the labels' variance that `A x` explains."""
+    return ops.relu(variance - error) / (variance + TINY)
 
 
 def square_norm(x: Tensor) -> Tensor:
     """Returns the sum of the squares."""
     return ops.sum(x * x)
-
-
-def _centred(rows: Tensor, shares: Tensor | None, count: Tensor) -> Tensor:
-    """Returns the rows less their mean, scaled so that a sum of their squares is a mean."""
-    if shares is None:
-        return (rows - ops.mean(rows, axis=0)) * count**-0.5
-    return (rows - shares[None] @ rows) * shares[:, None] ** 0.5

@@ -31,13 +31,15 @@ def square():
 
 
 def recipe_of_format_2():
-    part = parts.AdaptiveConsistency(30, max_gradient=1.5, ridge=2e-4, momentum=0.9, balanced=False)
+    part = parts.AdaptiveConsistency(
+        30, None, 1.5, gate=0, balanced=False, ridge=2e-4, momentum=0.9
+    )
     return keras_fc.regularize(support.plain_net(), parts=[part])
 
 
 def recipe_of_format_4():
-    consistency = parts.AdaptiveConsistency(30, None, 0.5, True, 2e-4, 0.9)
-    chosen = [parts.SolvedHead(4.0, 1.5), consistency, parts.Noise(0.4)]
+    consistency = parts.AdaptiveConsistency(30, None, 1.5, 2, True, 2e-4, 0.9)
+    chosen = [parts.SolvedHead(4.0, 1.5), consistency, parts.Noise(0.4, 2)]
     return keras_fc.regularize(support.plain_net(), parts=chosen)
 
 
