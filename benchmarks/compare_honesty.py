@@ -11,8 +11,6 @@ classes that differ a little in each column.
 import argparse
 import dataclasses
 import functools
-import json
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -20,10 +18,10 @@ import numpy as np
 from scipy import special, stats
 
 import keras_fc
+from benchmarks.compare_results import append
 from keras_fc.comparing import intervals
 from keras_fc.comparing.plan import Plan
 
-RECORDS = Path(__file__).parent / "compare_records"
 LEVEL, COLUMNS, UNITS, BATCH_SIZE, STEPS = 0.95, 10, 16, 16, 60
 
 
@@ -160,14 +158,12 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=100)
     args = parser.parse_args()
     if args.kind == "simulated":
-        found = {name: simulate(case, args.trials) for name, case in CASES.items()}
-    else:
-        found = {"Two seeds": with_keras(args.trials, planted=False)}
-        found["Planted"] = with_keras(args.trials // 4, planted=True)
-    text = json.dumps({"trials": args.trials, **found}, indent=1)
-    RECORDS.mkdir(exist_ok=True)
-    (RECORDS / f"honesty_{args.kind}.json").write_text(text + "\n", encoding="utf-8")
-    print(text)
+        for name, case in CASES.items():
+            append("honesty", {"case": name, "trials": args.trials, **simulate(case, args.trials)})
+        return
+    for name, planted in (("Keras: two seeds", False), ("Keras: planted", True)):
+        trials = max(args.trials // 4, 1) if planted else args.trials
+        append("honesty", {"case": name, "trials": trials, **with_keras(trials, planted)})
 
 
 if __name__ == "__main__":

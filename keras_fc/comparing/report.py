@@ -5,6 +5,7 @@ import html
 import textwrap
 from collections.abc import Mapping
 
+from keras_fc.comparing.intervals import Difference
 from keras_fc.comparing.plan import Plan
 from keras_fc.comparing.summarizing import Scores
 
@@ -59,7 +60,7 @@ class Report:
         plan, runs = self.plan, len(self.plan.splits)
         samples = sum(len(split.scored) for split in plan.splits) // plan.repeats
         if plan.has_folds:
-            how = f"{runs // plan.repeats} folds of {samples:,} samples"
+            how = f"{runs // plan.repeats} folds over {samples:,} samples"
             how += f", {plan.repeats} times" * (plan.repeats > 1)
         else:
             how = f"{runs} run{'s' * (runs > 1)} each, scored on {samples:,} validation samples"
@@ -91,14 +92,14 @@ class Report:
         return next(iter(self.scores))
 
     def _rows(self) -> list[list[str]]:
-        rows = [["method", *(cell for t in TITLES.values() for cell in (t, "change")), "seconds"]]
+        """Returns the header, and for each method a row of scores and one of their changes."""
+        rows = [["method", *TITLES.values(), "seconds"]]
         for name, scores in self.scores.items():
-            row = [name]
-            for score in TITLES:
-                value, _, high = scores.differences[score]
-                change = f"{show(score, value, '+')} ±{show(score, high - value)}".replace("%", "")
-                row += [show(score, getattr(scores, score)), "" if name == self._first else change]
-            rows.append([*row, f"{scores.seconds:.1f}"])
+            values = (show(score, getattr(scores, score)) for score in TITLES)
+            rows.append([name, *values, f"{scores.seconds:.1f}"])
+            if name != self._first:
+                changes = (_change(score, scores.differences[score]) for score in TITLES)
+                rows.append(["", *changes, ""])
         return rows
 
     def _notes(self) -> list[str]:
@@ -106,6 +107,11 @@ class Report:
             f"{name}: {textwrap.shorten(failure, _LONGEST_FAILURE)}"
             for name, failure in self.failures.items()
         ]
+
+
+def _change(score: str, difference: Difference) -> str:
+    value, _, high = difference
+    return f"{show(score, value, '+')} ±{show(score, high - value)}".replace("%", "")
 
 
 def _html_row(cells: list[str], tag: str) -> str:
