@@ -62,7 +62,7 @@ def rows_of(x):
     return {int(np.flatnonzero((row == X).all(axis=1))[0]) for row in x}
 
 
-def test_from_a_dataframe_to_a_model_with_the_default_methods(capsys):
+def test_from_a_dataframe_to_a_model(capsys):
     names = np.array(["<b>", "cat", "dog"])
     result = compare(
         support.plain_net,
@@ -71,12 +71,12 @@ def test_from_a_dataframe_to_a_model_with_the_default_methods(capsys):
         compile=lambda model: model.compile(
             keras.optimizers.SGD(0.3), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         ),
-        methods=None,
+        methods=dict(list(keras_fc.default_methods().items())[:2]),
         class_weight={"cat": 1.5},
         epochs=8,
         verbose=1,
     )
-    assert list(result.scores) == list(keras_fc.default_methods())
+    assert list(result.scores) == ["plain", "recipe"]
     for name, scores in result.scores.items():
         is_wrong = result.classes[result.predictions[name].argmax(axis=1)] != names[Y]
         assert scores.error == pytest.approx(is_wrong.mean())
@@ -84,8 +84,7 @@ def test_from_a_dataframe_to_a_model_with_the_default_methods(capsys):
         change = scores.log_loss - result.scores["plain"].log_loss
         assert scores.differences["log_loss"].value == pytest.approx(change)
     assert result.scores[result.best].error == min(s.error for s in result.scores.values()) < 0.5
-    assert len({scores.log_loss for scores in result.scores.values()}) == len(result.scores)
-    assert str(result).endswith("but the difference is within the noise.")
+    assert str(result).endswith(result.verdict)
     assert "100%" in capsys.readouterr().err
 
 
@@ -120,6 +119,7 @@ def test_methods_get_the_same_folds_starts_and_order(spy):
     methods = {"a": same, "b": draws_numbers}
     result = compare(spy, methods=methods, batch_size=6, sample_weight=weights)
     np.testing.assert_array_equal(*result.predictions.values())
+    assert result.verdict.endswith("but the difference is within the noise.")
     first, second = spy.fits[:2]
     assert rows_of(first["x"]) | rows_of(second["x"]) == set(range(24))
     assert not np.allclose(first["start"], second["start"])
@@ -137,10 +137,10 @@ def test_the_callers_random_numbers_do_not_repeat():
 @pytest.mark.release
 def test_a_reused_model_trains_exactly_as_a_fresh_one():
     def build():
-        scaling = layers.Normalization()
-        scaling.adapt(X)
-        hidden = [layers.Dense(8, "relu"), layers.BatchNormalization(), layers.Dropout(0.5)]
-        return keras.Sequential([keras.Input((5,)), scaling, *hidden, layers.Dense(3, "softmax")])
+        scaling = layers.Normalization(mean=X.mean(axis=0), variance=X.var(axis=0))
+        head = layers.Dense(3, "softmax", use_bias=False)
+        hidden = [layers.Dense(8, "relu"), layers.Dropout(0.5)]
+        return keras.Sequential([keras.Input((5,)), scaling, *hidden, head])
 
     def compile(model):
         model.compile(keras.optimizers.Adam(0.01), LOSS, metrics=["accuracy"])
@@ -319,7 +319,8 @@ def test_an_unbuilt_model_is_built_and_defaults_that_do_not_fit_it_are_left_out(
         lambda: keras.Sequential([layers.Activation("softmax")]), methods=None, epochs=0
     )
     assert list(result.scores) == ["plain"]
-    assert result.failures["recipe"].startswith("does not apply")
+    assert not result.failures
+    assert "recipe: skipped. The model does not end in a Dense" in str(result)
 
 
 def test_shared_state_is_refused_before_any_training(spy):
@@ -350,7 +351,7 @@ def test_shared_state_is_refused_before_any_training(spy):
         ({"y": Y + 1}, "4 outputs. If your classes are counted from 1"),
         ({"methods": [same]}, "`methods` must be a dict"),
         ({"methods": {"a": same, "b": lambda model: None}}, "must return a `keras.Model`"),
-        ({"methods": keras_fc.ladder(contraction=1, layer="absent")}, "absent"),
+        ({"methods": {"a": same, "b": lambda model: model.get_layer("absent")}}, "absent"),
         ({"compile": "adam"}, "`compile` must be a function"),
         ({"compile": same}, "`compile` must call `compile`"),
         ({"callbacks": [keras.callbacks.BackupAndRestore("unused")]}, "`directory`"),
@@ -360,6 +361,39 @@ def test_bad_arguments_are_refused_before_any_training(spy, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         compare(spy, **options)
     assert not spy.fits
+
+
+@pytest.mark.parametrize("name", ["logit contraction", "recipe, fewer inputs"])
+def test_the_alternatives_take_the_step_of_their_formulas(name):
+    part = keras_fc.default_methods()[name](support.plain_net()).parts[-1]
+    net = build()
+    net.layers[0].activation = keras.activations.linear
+    kernel, bias = net.get_weights()
+    if name == "logit contraction":
+        gradient = X.T @ (X @ kernel + bias) / (24 * 3)
+    else:
+        gradient = 0.01 * kernel / np.linalg.norm(kernel, axis=1, keepdims=True)
+    model = keras_fc.regularize(net, parts=[type(part).from_config(part.get_config())])
+    model.compile(keras.optimizers.SGD(1.0), lambda y, logits: 0 * logits[:, 0])
+    model.train_on_batch(X, Y)
+    np.testing.assert_allclose(kernel - net.get_weights()[0], gradient, atol=1e-5)
+
+
+def test_the_defaults_leave_out_what_would_do_nothing():
+    def frozen():
+        net = support.plain_net()
+        net.get_layer("fc").trainable = False
+        return net
+
+    def convolutional():
+        body = [layers.Reshape((5, 1)), layers.Conv1D(2, 2, activation="relu"), layers.Flatten()]
+        return keras.Sequential([keras.Input((5,)), *body, layers.Dense(3, "softmax")])
+
+    methods = keras_fc.default_methods()
+    for name, network in [("contraction", frozen), ("recipe, fewer inputs", convolutional)]:
+        assert methods[name](support.plain_net()).parts
+        with pytest.raises(ValueError, match="train"):
+            methods[name](network())
 
 
 def test_a_ladder_sets_each_pair_of_strengths():

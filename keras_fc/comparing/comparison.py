@@ -19,6 +19,7 @@ class Comparison:
     Attributes:
         scores: The `Scores` of each method that finished, by name.
         failures: What became of each other method, such as `"diverged in run 2 of 5"`.
+        skipped: Why each default method that was not tried does not suit the model.
         best: The name of the method with the lowest score, or `None` if none finished.
         predictions: Each method's probabilities for each sample, from the run that did not train
             on it. With repeats they are the first's. A sample that no run scored has NaN.
@@ -27,6 +28,7 @@ class Comparison:
 
     def __init__(self, study: Study, score: str, level: float) -> None:
         self._study, self._score, self._level = study, score, level
+        self.skipped = study.skipped
         self._summarize()
 
     @property
@@ -76,4 +78,5 @@ class Comparison:
         self.predictions = {name: summarizing.predictions(plan, runs[name])[0] for name in runs}
         width = max(answers.shape[1] for answers in self.predictions.values())
         self.classes = np.arange(width) if plan.names is None else plan.names
-        self._report = Report(self.scores, self.failures, self.best, self._score, self._level, plan)
+        notes = self.failures | {name: f"skipped. {why}" for name, why in self.skipped.items()}
+        self._report = Report(self.scores, notes, self.best, self._score, self._level, plan)

@@ -7,7 +7,9 @@ from typing import Any
 
 import keras
 
+from keras_fc.comparing.alternatives import InputSelection, LogitContraction, trained_matrices
 from keras_fc.numerics import check_strength
+from keras_fc.recipe import recipe
 from keras_fc.regularizing import regularize
 
 Method = Callable[[keras.Model], keras.Model]
@@ -23,8 +25,12 @@ def default_methods() -> dict[str, Method]:
     return {
         "plain": plain,
         "recipe": regularize,
-        "contraction": functools.partial(regularize, contraction=1.0),
-        "consistency": functools.partial(regularize, consistency=0.05),
+        "contraction": functools.partial(_on_hidden_layers, contraction=1.0),
+        "consistency": functools.partial(_on_hidden_layers, consistency=0.05),
+        "logit contraction": lambda model: regularize(model, parts=[LogitContraction(1.0)]),
+        "recipe, fewer inputs": lambda model: regularize(
+            model, parts=[*recipe(), InputSelection()]
+        ),
     }
 
 
@@ -56,6 +62,14 @@ def ladder(
         name = ", ".join(f"{loss}={strength:g}" for loss, strength in strengths.items())
         methods[name] = functools.partial(regularize, **strengths, **options)
     return methods
+
+
+def _on_hidden_layers(model: keras.Model, **strengths: Any) -> keras.Model:
+    if len(trained := trained_matrices(model)) < 2:
+        raise ValueError(
+            f"A layer before the head must train. Received: layers that train: {len(trained)}"
+        )
+    return regularize(model, **strengths)
 
 
 def _strengths(name: str, values: Any) -> list[float]:

@@ -9,6 +9,7 @@ import keras
 
 from keras_fc.comparing.describing import describe_model
 from keras_fc.comparing.methods import Method
+from keras_fc.features import layer_tree
 
 # A model dies only when Python collects garbage, which takes longer than a small model's run.
 _VALUES_WORTH_COLLECTING = 5_000_000
@@ -91,6 +92,11 @@ def _state(model: keras.Model) -> list[keras.Variable]:
 def _copy_state(source: keras.Model, target: keras.Model) -> None:
     for old, new in zip(_state(target), _state(source), strict=True):
         old.assign(new.value)
+    # The recipe tells an untrained head by asking its initializers for their values again.
+    for (*_, old), (*_, new) in zip(layer_tree.walk(target), layer_tree.walk(source), strict=True):
+        for name, value in vars(new).items():
+            if isinstance(value, keras.Initializer):
+                setattr(old, name, value)
 
 
 def _checked(model: Any, maker: str, unlike: keras.Model | None) -> keras.Model:

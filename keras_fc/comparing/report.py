@@ -15,7 +15,7 @@ TITLES = {
     "log_loss": "log loss",
     "calibration_error": "calibration error",
 }
-_LONGEST_FAILURE = 300
+_LONGEST_NOTE = 300
 
 
 def is_percent(score: str) -> bool:
@@ -29,7 +29,7 @@ def show(score: str, value: float, sign: str = "") -> str:
 @dataclasses.dataclass(frozen=True)
 class Report:
     scores: Mapping[str, Scores]
-    failures: Mapping[str, str]
+    notes: Mapping[str, str]
     best: str | None
     score: str
     level: float
@@ -104,8 +104,7 @@ class Report:
 
     def _notes(self) -> list[str]:
         return [
-            f"{name}: {textwrap.shorten(failure, _LONGEST_FAILURE)}"
-            for name, failure in self.failures.items()
+            f"{name}: {textwrap.shorten(note, _LONGEST_NOTE)}" for name, note in self.notes.items()
         ]
 
 

@@ -24,6 +24,7 @@ class Study:
     Attributes:
         plan: The data and its splits.
         runs: Each method's finished runs, in the order of the splits.
+        skipped: Why each method that was left out does not suit the model.
     """
 
     def __init__(
@@ -36,7 +37,8 @@ class Study:
     ) -> None:
         self.plan = plan
         self.runs: dict[str, list[training.Run]] = {name: [] for name in methods}
-        self._models, self._methods = models, methods
+        self.skipped: dict[str, str] = {}
+        self._models, self._methods = models, dict(methods)
         self._arguments, self._verbose = fit_arguments, verbose
         self._stores: dict[str, Store] = {}
         self._errors: dict[str, str] = {}
@@ -52,13 +54,14 @@ class Study:
         seed = self.plan.splits[0].seed
         setting = None if directory is None else self._describe_setting()
         model = self._models.fresh(next(iter(self._methods.values())), seed)
-        for name, method in self._methods.items():
+        for name, method in list(self._methods.items()):
             try:
                 model = self._models.fresh(method, seed, unlike=model)
             except ValueError as error:
                 if not skip_unfit or name == next(iter(self._methods)):
                     raise
-                self._errors[name] = f"does not apply: {error}"
+                self.skipped[name] = str(error)
+                del self._methods[name], self.runs[name]
                 continue
             if outputs := getattr(model, "outputs", None):
                 training.check_outputs(outputs, self.plan)
