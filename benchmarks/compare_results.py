@@ -45,10 +45,10 @@ def honesty_table() -> str:
     return table(["Methods", "Trials", "`compare` sees a difference", "A t-test on runs"], rows)
 
 
-def choice_table() -> str:
+def choice_table(folder: Path = records.FOLDER) -> str:
     found, rows, shares, seconds = _latest("tables", "table", "seed"), [], [], []
     for name in dict.fromkeys(record["table"] for record in found):
-        runner, ours = Runner(name), [record for record in found if record["table"] == name]
+        runner, ours = Runner(name, folder), [record for record in found if record["table"] == name]
         theirs = [
             records.values([runner.record(runner.method(m), seed) for seed in SEEDS], "test_error")
             for m in ("plain", "rival")

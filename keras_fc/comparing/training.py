@@ -63,7 +63,7 @@ def fit(
     )
     callbacks = [seeding, *fresh_callbacks(arguments.get("callbacks")), *own_callbacks]
     data = plan.fit_data(split, shuffle=arguments.get("shuffle", True) is True)
-    model.fit(**{"verbose": 0, **arguments, "callbacks": callbacks}, **data)
+    model.fit(**{"verbose": 0, **data, **arguments, "callbacks": callbacks})
 
 
 def check_outputs(outputs: Any, plan: Plan) -> None:
