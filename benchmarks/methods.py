@@ -7,8 +7,8 @@ from typing import Any
 import keras_fc
 
 _EXCLUSIVE = (
-    {"recipe", "consistency", "consistency_alone"},
-    {"recipe", "contraction", "logit_contraction", "relu_contraction"},
+    {"recipe", "recipe_0_3", "consistency", "consistency_alone"},
+    {"recipe", "recipe_0_3", "contraction", "logit_contraction", "relu_contraction"},
     {"kernel_term", "cross_term", "bias_term"},
 )
 
@@ -21,6 +21,7 @@ class Method:
     contraction: float = 0
     consistency: float = 0
     recipe: bool = False
+    recipe_0_3: bool = False
     # The papers' weight decay, which is a term of the loss; `weight_decay` is the optimizer's.
     l2: float = 0
     # Contraction at other places, and each term of Li and Maki's equation 6.
@@ -50,7 +51,7 @@ class Method:
         values: dict[str, Any] = {}
         for setting in filter("plain".__ne__, map(str.strip, text.split(","))):
             name, _, value = setting.partition("=")
-            if setting == "recipe":
+            if setting in ("recipe", "recipe_0_3"):
                 values[name] = True
             elif name == "without" and "recipe" in values:
                 values[name] = tuple(sorted({*values.get(name, ()), *value.split("+")}))
@@ -77,9 +78,9 @@ class Method:
     def __or__(self, other: "Method") -> "Method":
         return dataclasses.replace(self, **{name: v for name, v in vars(other).items() if v})
 
-    def parts(self) -> list[Any]:
+    def parts(self) -> list[keras_fc.parts.Part]:
         """Returns fresh parts for `regularize`; none unless the method has the recipe."""
-        parts = keras_fc.recipe() if self.recipe else []  # type: ignore[attr-defined]
+        parts = keras_fc.recipe() if self.recipe else []
         names = [part.name for part in parts]
         if not set(self.without) <= set(names):
             raise ValueError(f"without= takes parts among {names}. Received: {str(self)!r}")

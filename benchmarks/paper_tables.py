@@ -89,10 +89,10 @@ ERROR_TABLES = {
             "contraction=1",
             "contraction=1,l2=0.0005",
             "consistency=0.05",
-            "recipe",
+            "recipe_0_3",
         )
     ],
-    "mnist_mark": [Row("The recipe", "0.41", "mark_mnist", "recipe")],
+    "mnist_mark": [Row("The recipe of 0.3", "0.41", "mark_mnist", "recipe_0_3")],
     "few_digits": [
         Row(title, "", "paper_digits", method)
         for title, method in {
@@ -122,7 +122,7 @@ ACCURACY_TABLES = {
         ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
         0.5,
     ),
-    "flowers_mark": [Row("The recipe", "92.55", "mark_flowers", "recipe")],
+    "flowers_mark": [Row("The recipe of 0.3", "92.55", "mark_flowers", "recipe_0_3")],
 }
 
 

@@ -68,7 +68,10 @@ class Search:
         reach = self.workload.learning_rate * self.workload.steps
         first_decay = min(decays, key=lambda method: abs(math.log(method.weight_decay * reach)))
 
-        dropout = climb(dropouts, Method(dropout=0.5), self._error)
+        # A pretrained block trains for few steps, and seldom gains from much dropout.
+        dropout = climb(
+            dropouts, Method(dropout=0.1 if self.workload.weights else 0.5), self._error
+        )
         smoothing = climb(smoothings, Method(label_smoothing=0.1), self._error)
         decay = climb(decays, first_decay, self._error)
         # Together they may want less of each, so the ladder leads down from the two winners.

@@ -33,7 +33,7 @@ def train(workload: Workload, data: Splits, method: Method, seed: int, steps: in
     trainer = _Trainer(workload, data, method, seed)
     start, cpu_start = time.perf_counter(), time.process_time()
     if method.recipe:
-        model = keras_fc.regularize(model, parts=method.parts())  # type: ignore[call-arg]
+        model = keras_fc.regularize(model, parts=method.parts())
     if method.logistic:
         _regress(body, head, data, method.logistic)
     else:
@@ -116,6 +116,10 @@ def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras
         if strength := getattr(method, term):
             *_, dense = (x for x in body.layers if isinstance(x, keras.layers.Dense))
             dense.activity_regularizer = equation_6.SingleTerm(term, strength, dense)
+
+    if method.recipe_0_3:
+        part = keras_fc.parts.AdaptiveConsistency(max_gradient=1.5, gate=0, balanced=False)
+        return keras_fc.regularize(model, parts=[part])
 
     contraction: Any = method.contraction or None
     if method.logit_contraction:

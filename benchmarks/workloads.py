@@ -51,11 +51,13 @@ def _frozen(load: Loader, width: int, *schedule: Any, **settings: Any) -> Worklo
     return Workload(load, (width,), networks.nothing, *schedule, **settings)
 
 
-def _block(images: Loader, weights: str, network: Network, *schedule: Any, **more: Any) -> Workload:
-    side, shape = {
-        RESNET18: (128, (4, 4, 512)),
-        RESNET50: (128, (4, 4, 2048)),
-        DINOV2: (98, (50, 384)),
+def _block(
+    images: Loader, weights: str, side: int, network: Network, *schedule: Any, **more: Any
+) -> Workload:
+    shape = {
+        RESNET18: (side // 32, side // 32, 512),
+        RESNET50: (side // 32, side // 32, 2048),
+        DINOV2: (1 + (side // transformers.PATCH_SIZE) ** 2, 384),
     }[weights]
     load = partial(sources.features, images=images, weights=weights, side=side)
     more |= {"weights": weights, "augment": random_view, "family": PRETRAINED}
@@ -96,19 +98,19 @@ WORKLOADS = {
         "adam", 3e-3, 32, 600, cosine_decay=False,
     ),
     "flowers_block": _block(
-        _flowers, RESNET50, partial(networks.last_block, depth=50, frozen_batch_norm=True),
+        _flowers, RESNET50, 96, partial(networks.last_block, depth=50, frozen_batch_norm=True),
         "adam", 3e-4, 32, 80, head_learning_rate=1e-3,
     ),
     "caltech_block": _block(
-        _caltech, RESNET18, _resnet18,
+        _caltech, RESNET18, 128, _resnet18,
         "sgd", 0.1, 32, 80, head_learning_rate=0.1,
     ),
     "flowers_head_first": _block(
-        _flowers, RESNET18, partial(_resnet18, frozen_batch_norm=True),
+        _flowers, RESNET18, 96, partial(_resnet18, frozen_batch_norm=True),
         "adam", 3e-4, 32, 50, head_steps=80, head_learning_rate=1e-2,
     ),
     "cifar_vit": _block(
-        _few_cifar, DINOV2, transformers.dino_last_block,
+        _few_cifar, DINOV2, 98, transformers.dino_last_block,
         "adam", 3e-4, 32, 50, warmup_share=0.1, head_learning_rate=1e-3,
     ),
     "caltech_frozen": _frozen(
@@ -116,7 +118,7 @@ WORKLOADS = {
         "adam", 1e-3, 32, 300, cosine_decay=False, augment=random_view, held_out=True,
     ),
     "cifar_block": _block(
-        _few_cifar, RESNET18, _resnet18,
+        _few_cifar, RESNET18, 96, _resnet18,
         "adam", 1e-3, 32, 80, head_learning_rate=1e-2, held_out=True,
     ),
 
@@ -136,11 +138,11 @@ WORKLOADS = {
     "splice": _scratch(
         partial(sources.dna, sizes=(480, 1000, 1500)), (60,),
         partial(networks.sequence_net, symbols=5),
-        "rmsprop", 1e-3, 32, 750, tuning_seeds=2,
+        "rmsprop", 1e-3, 32, 750,
     ),
     "pen": _scratch(
         partial(sources.pen_traces, sizes=(480, 4000, 6000)), (8, 2), networks.recurrent_net,
-        "adam", 1e-2, 32, 600, tuning_seeds=2,
+        "adam", 1e-2, 32, 600,
     ),
     "flowers_small": _scratch(
         partial(_flowers, **_small), _COLOUR, networks.residual_net,

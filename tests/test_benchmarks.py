@@ -9,6 +9,7 @@ import support
 from keras import layers
 from sklearn import linear_model, metrics, pipeline, preprocessing
 
+import keras_fc
 from benchmarks import (
     accuracy,
     batches,
@@ -22,7 +23,7 @@ from benchmarks import (
     splits,
     training,
 )
-from benchmarks.methods import PLAIN, Method
+from benchmarks.methods import PLAIN, RECIPE, Method
 from benchmarks.runner import LENGTHS, Runner
 from benchmarks.workloads import FAMILIES, WORKLOADS, Workload
 
@@ -46,11 +47,12 @@ def tiny(monkeypatch):
 
 
 def test_a_run_is_recorded_once_and_repeats_exactly(tiny, tmp_path, monkeypatch):
-    command = ["tiny", "--methods", "dropout=0.1", "--records", str(tmp_path)]
+    command = ["tiny", "--methods", "recipe,dropout=0.1", "--records", str(tmp_path)]
     accuracy.main(command)
     ((run, first),) = records.read(tmp_path).items()
-    assert run[:4] == ("tiny", Method(dropout=0.1), 0, 30)
+    assert run[:4] == ("tiny", Method(dropout=0.1, recipe=True), 0, 30)
     assert first["test_error"] < 30  # Guessing gives 67.
+    assert first["consistency_strength"] > 0
     assert 0 < first["first_step_cpu_seconds"] < first["cpu_seconds"]
 
     accuracy.main([*command, "--redo"])
@@ -77,10 +79,29 @@ def test_a_changed_workload_has_no_record(tiny, tmp_path, monkeypatch, change):
         Runner("tiny", tmp_path).record(PLAIN, 0)
 
 
-@pytest.mark.parametrize("text", ["dropout", "dropout=-1", "dropuot=0.5", "without=noise"])
+def test_a_changed_part_has_no_record(tiny, tmp_path, monkeypatch):
+    records.append(tmp_path, records.Run("tiny", RECIPE, 0, 30, keys.key(TINY, RECIPE)), {"x": 1})
+    assert Runner("tiny", tmp_path).record(RECIPE, 0)["x"] == 1
+    changed = keras_fc.parts.AdaptiveConsistency(max_gradient=0.123)
+    parts = [changed if part.name == changed.name else part for part in keras_fc.recipe()]
+    monkeypatch.setattr(keras_fc, "recipe", lambda: parts)
+    with pytest.raises(LookupError, match="no record of recipe, seed 0"):
+        Runner("tiny", tmp_path).record(RECIPE, 0)
+
+
+def test_an_ablation_leaves_out_the_parts_that_it_names():
+    first, second, *rest = (part.name for part in keras_fc.recipe())
+    method = Method.parse(f"recipe,without={first}+{second}")
+    assert [part.name for part in method.parts()] == rest
+    assert Method.parse(str(method)) == method
+
+
+@pytest.mark.parametrize(
+    "text", ["dropout", "dropout=-1", "dropuot=0.5", "without=noise", "recipe,without=nois"]
+)
 def test_a_bad_method_is_refused(text):
     with pytest.raises(ValueError, match="Received"):
-        Method.parse(text)
+        Method.parse(text).parts()
 
 
 def test_a_quarter_of_each_family_is_held_out_and_no_family_name_runs_it():
