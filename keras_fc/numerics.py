@@ -14,7 +14,7 @@ Shape: TypeAlias = Sequence[int | None]
 
 KERAS_RELEASE = tuple(int(part) for part in keras.version().split(".")[:2])
 
-_name_of = keras.backend.standardize_dtype
+_dtype_names: dict[Any, str] = {}
 
 
 def check_strength(strength: Any, argument: str = "strength") -> float:
@@ -32,6 +32,12 @@ def is_vector(shape: Shape) -> bool:
     return sum(size != 1 for size in shape[1:]) <= 1
 
 
+def _name_of(dtype: Any) -> str:
+    if dtype not in _dtype_names:  # An eager step asks dozens of times.
+        _dtype_names[dtype] = keras.backend.standardize_dtype(dtype)
+    return _dtype_names[dtype]
+
+
 def wide_dtype(dtype: Any) -> str:
     """Returns the type to compute a penalty in: sums of squares overflow 16 bits."""
     return "float64" if _name_of(dtype) == "float64" else "float32"
@@ -44,7 +50,7 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
 
 def widen(x: Tensor) -> Tensor:
     """Returns `x` in float32, or in float64 if it is so already."""
-    x = ops.convert_to_tensor(x)
+    x = x if ops.is_tensor(x) else ops.convert_to_tensor(x)
     return cast(x, wide_dtype(x.dtype))
 
 

@@ -38,7 +38,7 @@ class Probe(StandIn):
         network = Network(model, output)
         head = network.around_head(required=True)
         self._features = (network.feature(layer, True), network.feature(layer, False), *head)
-        self.head_width = head[1].shape[-1]
+        self.head_width = head[1].shape[-1] or 1
         self.num_classes = max(self.head_width, 2)
         self.space = Task(ClassifierOutput.of(model, output), loss).space
 
@@ -84,7 +84,8 @@ def class_shares(y: Any, num_classes: int, space: LabelSpace | None = None) -> n
     """Returns checked labels as one probability a class, and zeros for an unlabelled sample."""
     space = dataclasses.replace(space or LabelSpace(2), num_classes=num_classes)
     space.check(labels := as_array(y))
-    shares, is_labelled, _ = space.read(labels.astype("float32"), np.ones(len(labels)), np)
+    read = space.read(labels.astype("float32"), np.ones(len(labels)), np)
+    shares, is_labelled = read.probabilities, np.asarray(read.weights)
     totals = np.where(is_labelled, shares.sum(axis=1), 1)
     if not np.allclose(totals, 1, atol=1e-3):
         raise ValueError(

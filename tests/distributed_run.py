@@ -39,6 +39,7 @@ import recipe_oracle  # noqa: E402
 import support  # noqa: E402
 
 import keras_fc  # noqa: E402
+from keras_fc.heads.solving import solve_head  # noqa: E402
 
 
 def seeded(make, *arguments):
@@ -68,6 +69,23 @@ def check_recipe(make=support.with_recipe, share=lambda batch: batch, **devices)
     support.assert_trained_as(model, history, (weights, logs), atol=2e-5)
 
 
+def check_solved_head(make=lambda: support.with_recipe(keras_fc.recipe()), share=lambda b: b):
+    """Each process must end with the head that all the data gives."""
+    x, y = support.learnable(48)
+    model = seeded(make)
+    model.optimizer.learning_rate = 0.0
+    head = model.get_layer("head")
+    head.set_weights([support.numpy(head.kernel_initializer((7, 3))), np.zeros(3)])
+    kernel, bias = model.get_layer("fc").get_weights()
+    solved = solve_head(
+        [(np.maximum(x @ kernel + bias, 0), np.eye(3)[y], np.ones(48))], exclusive=True
+    )
+    support.fit(model, support.Batches([share(batch) for batch in support.batches(x, y, 8)]))
+    ours = head.get_weights()[0]
+    direction = solved.kernel * np.linalg.norm(ours) / np.linalg.norm(solved.kernel)
+    np.testing.assert_allclose(ours, direction, atol=0.01)
+
+
 def own_half(batch):
     return tuple(part[4 * RANK : 4 * RANK + 4] for part in batch)
 
@@ -92,6 +110,7 @@ def check_mirrored():
 
     check_fit(mirrored(support.regularized))
     check_recipe(mirrored(support.with_recipe), replicas=2)
+    check_solved_head(mirrored(lambda: support.with_recipe(keras_fc.recipe())))
     x, y = support.data(16)
     one = seeded(with_synchronized_batch_norm)
     two = seeded(mirrored(with_synchronized_batch_norm))
@@ -109,12 +128,13 @@ if ENGINE == "mirrored":
 elif ENGINE == "ddp":
     check_fit(share=own_half)
     check_recipe(share=own_half, replicas=2, own_state_of=RANK)
+    check_solved_head(share=own_half)
     torch.distributed.destroy_process_group()
 else:
     devices = keras.distribution.list_devices("cpu")
     assert len(devices) == 2
     distribution = keras.distribution.DataParallel(devices=devices, auto_shard_dataset=False)
     keras.distribution.set_distribution(distribution)
-    for check in (check_fit, check_recipe):
+    for check in (check_fit, check_recipe, check_solved_head):
         check(share=own_half) if ENGINE == "jax_processes" else check()
 print("agrees with one device")

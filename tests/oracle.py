@@ -50,7 +50,15 @@ class Result:
 
 
 def two_layer_net(
-    weights, x, y, eta_c=0.0, alpha=0.0, sample_weight=None, ignore_class=None, lcnn_1=False
+    weights,
+    x,
+    y,
+    eta_c=0.0,
+    alpha=0.0,
+    sample_weight=None,
+    ignore_class=None,
+    lcnn_1=False,
+    factors=None,
 ):
     """x → Dense → z → ReLU → h → Dense → softmax, with z contracted and h label-consistent."""
     weights = {name: value.astype("float64") for name, value in weights.items()}
@@ -63,7 +71,8 @@ def two_layer_net(
 
     for n, row in enumerate(x.astype("float64")):
         z = row @ w1 + b1
-        h = np.maximum(z, 0)
+        factor = 1 if factors is None else factors[n]
+        h = np.maximum(z * factor, 0)
         losses["contraction_loss"] += eta * z @ z  # Equation 3.
         dz = 2 * eta * z
         if labelled[n]:
@@ -81,7 +90,7 @@ def two_layer_net(
                 losses["consistency_loss"] += share * alpha * error @ error
                 gradients["a"] += 2 * share * alpha * np.outer(h, error)
                 dh += 2 * share * alpha * weights["a"] @ error
-            dz += dh * (z > 0)
+            dz += dh * (h > 0) * factor
         gradients["w1"] += np.outer(row, dz)
         gradients["b1"] += dz
     losses["loss"] = sum(losses.values())  # Equation 4.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import oracle
 
-MAX_STRENGTH, MAX_GRADIENT, RIDGE, MOMENTUM = 30, 1.5, 2e-4, 0.9
+MAX_STRENGTH, MAX_GRADIENT, RIDGE, MOMENTUM, NOISE = 30, 1.5, 2e-4, 0.9, 0.4
 
 
 @dataclass
@@ -13,6 +13,8 @@ class State:
     a: np.ndarray
     error: float = 0.0
     variance: float = 0.0
+    counts: np.ndarray | float = 0.0
+    seen: float = 0.0
 
 
 def standardized(h, q, weights):
@@ -52,16 +54,28 @@ def next_state(state, h, q, weights):
         state.a + slope * linear / (2 * square),
         MOMENTUM * state.error + (1 - MOMENTUM) * error_of(state.a, h, q, weights),
         MOMENTUM * state.variance + (1 - MOMENTUM) * mean_square_norm(codes, weights),
+        state.counts + weights @ q,
+        state.seen + len(q),
     )
+
+
+def noise_factors(state, samples, units):
+    steps, starts = np.random.RandomState(0).random((2, units))
+    explained = max(0, 1 - state.error / state.variance) if state.variance else 0
+    draws = [((state.seen + n) * steps + starts) % 1 - 0.5 for n in range(samples)]
+    return 1 + NOISE * explained * np.sqrt(12) * np.array(draws)
 
 
 def replica_step(net, state, x, y, sample_weight=None, ignore_class=None, most=MAX_STRENGTH):
     """Returns the gradients, the logs and the next state, for `oracle.two_layer_net`."""
-    task = oracle.two_layer_net(net, x, y, sample_weight=sample_weight, ignore_class=ignore_class)
+    factors = noise_factors(state, len(x), len(net["b1"]))
+    options = {"sample_weight": sample_weight, "ignore_class": ignore_class, "factors": factors}
+    task = oracle.two_layer_net(net, x, y, **options)
     labelled = [n for n, label in enumerate(y) if ignore_class is None or label != ignore_class]
     weights = np.ones(len(x)) if sample_weight is None else sample_weight.astype("float64")
     x, y, weights = x[labelled].astype("float64"), y[labelled], weights[labelled]
-    h = np.maximum(x @ net["w1"] + net["b1"], 0)
+    factors = factors[labelled]
+    h = np.maximum((x @ net["w1"] + net["b1"]) * factors, 0)
     q = np.array([oracle.probabilities(label, len(net["b2"])) for label in y])
 
     after = next_state(state, h, q, weights)
@@ -69,14 +83,16 @@ def replica_step(net, state, x, y, sample_weight=None, ignore_class=None, most=M
     pulls = [
         2 * state.a @ (c - row @ state.a) / spread for row, c in zip(scaled, codes, strict=True)
     ]
-    strength = most * max(0, 1 - after.error / after.variance)
+    explained = max(0, 1 - after.error / after.variance)
+    strength = most * explained
     if strength * (pull := np.sqrt(mean_square_norm(pulls, weights))) > MAX_GRADIENT:
         strength = MAX_GRADIENT / pull
+    strength *= explained**2 * after.counts[after.counts > 0].min() / after.counts.max()
 
     def loss(feature):
         return strength * weights.mean() * error_of(state.a, feature, q, weights)
 
-    dz = gradient_of(loss, h) * (h > 0)
+    dz = gradient_of(loss, h) * (h > 0) * factors
     task.gradients["w1"] += x.T @ dz
     task.gradients["b1"] += dz.sum(axis=0)
     logs = {

@@ -10,7 +10,6 @@ from support import numpy
 import keras_fc
 
 keras_hub = pytest.importorskip("keras_hub")
-keras_cv = pytest.importorskip("keras_cv")
 tf = pytest.importorskip("tensorflow")
 
 
@@ -66,7 +65,9 @@ def test_a_hub_task_keeps_its_preprocessor(photos, tmp_path):
         model.fit(photos, y + 1, verbose=0)
 
 
+@support.only_on("tensorflow")
 def test_a_keras_cv_classifier(photos):
+    keras_cv = pytest.importorskip("keras_cv")
     backbone = keras_cv.models.ResNetBackbone(
         stackwise_filters=[64],
         stackwise_blocks=[1],
@@ -82,3 +83,42 @@ def test_a_keras_cv_classifier(photos):
     logs = model.test_on_batch(photos, np.arange(6) % 3, return_dict=True)
     assert logs["contraction_loss"] == pytest.approx(oracle.contraction(z, 1.0), rel=1e-4)
     np.testing.assert_allclose(numpy(keras_fc.strip(model)(photos)), numpy(task(photos)), atol=1e-6)
+
+
+def test_a_hub_task_is_itself_through_the_wrapper(photos, tmp_path):
+    task, y = hub_classifier(), np.arange(6) % 3
+    model = keras_fc.regularize(task)
+    assert (model.backbone, model.layers, model.num_classes) == (task.backbone, task.layers, 3)
+    model.backbone.trainable = False
+    assert len(model.trainable_weights) == len(task.trainable_weights) == 2
+    support.compiled(model, optimizer=keras.optimizers.SGD(0.0)).fit(photos, y, 4, 2, verbose=0)
+    expected = task.predict(photos, verbose=0)
+
+    solved = hub_classifier()
+    solved.backbone.set_weights(task.backbone.get_weights())
+    assert keras_fc.fit_head(solved, photos, y).samples == 6
+    model.save_to_preset(tmp_path / "preset")
+    model.save_weights(tmp_path / "a.weights.h5")
+    plain, wrapped = hub_classifier(), keras_fc.regularize(hub_classifier())
+    plain.load_weights(tmp_path / "a.weights.h5")
+    plain.save_weights(tmp_path / "b.weights.h5")
+    wrapped.load_weights(tmp_path / "b.weights.h5")
+    preset = keras_hub.models.ImageClassifier.from_preset(str(tmp_path / "preset"))
+    for same in (solved, plain, wrapped, preset):
+        np.testing.assert_allclose(same.predict(photos, verbose=0), expected, atol=1e-3)
+    model.preprocessor = None
+    assert task.preprocessor is None
+
+
+@pytest.mark.parametrize("family", ["Bert", "DistilBert"])
+def test_text_classifiers_with_a_short_position_table(family):
+    backbone = getattr(keras_hub.models, f"{family}Backbone")(20, 1, 2, 8, 8, max_sequence_length=6)
+    task = getattr(keras_hub.models, f"{family}TextClassifier")(backbone, 2, preprocessor=None)
+    y = np.arange(8) % 2
+    x = {name: np.ones((8, 5), "int32") for name in backbone.input}
+    x["token_ids"] = x["token_ids"] + y[:, None].astype("int32")
+    model = support.compiled(keras_fc.regularize(task), optimizer=keras.optimizers.SGD(1e-3))
+    assert len(model.parts[-1].features) == 2
+    model.fit(x, y, epochs=2, verbose=0)
+    for same in (model, keras_fc.strip(model)):
+        np.testing.assert_array_equal(same.predict(x, verbose=0).argmax(axis=1), y)

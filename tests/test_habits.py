@@ -1,6 +1,7 @@
 """Whatever reads or changes the network through the wrapper does what it does on the model."""
 
 import copy
+import signal
 import warnings
 
 import keras
@@ -224,3 +225,27 @@ def test_lora_trains_and_quantizing_reaches_the_network():
     model = keras_fc.regularize(support.plain_net())
     model.quantize("int8")
     assert model.get_layer("head").quantization_mode == "int8"
+
+
+@support.only_on("jax")
+def test_an_interrupt_in_a_step_keeps_that_steps_weights(monkeypatch):
+    make = keras.Model.make_train_function
+
+    def make_interrupted(model, force=False):
+        make(model, force)
+        step = model.train_function
+
+        def interrupted(*args):
+            result = step(*args)
+            signal.raise_signal(signal.SIGINT)
+            return result
+
+        model.train_function = interrupted
+
+    monkeypatch.setattr(keras.Model, "make_train_function", make_interrupted)
+    monkeypatch.setattr(signal, "getsignal", lambda _: signal.default_int_handler)
+    model = support.regularized()
+    weights, _ = support.expected_after(model, [(X[:4], Y[:4])])
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, X, Y, batch_size=4)
+    support.assert_weights(model, weights)

@@ -44,10 +44,11 @@ def test_updates_and_logs(options):
 
 def test_a_lower_limit_holds_the_strength_down():
     model = with_recipe()
-    model.set_strengths(consistency=0.2)
+    model.set_strengths(consistency=1.0)
     x, y = learnable()
-    expected = expected_after(model, support.batches(x, y, 8), most=0.2)
-    assert expected[1]["consistency_strength"] < 0.2
+    expected = expected_after(model, support.batches(x, y, 8), most=1.0)
+    unlimited = expected_after(model, support.batches(x, y, 8))
+    assert expected[1]["consistency_strength"] < unlimited[1]["consistency_strength"] / 2
     assert_trained_as(model, fit(model, x, y, batch_size=8), expected, ATOL)
 
 
@@ -151,6 +152,25 @@ def test_batches_with_nothing_to_learn_train_as_the_plain_model(case):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.parametrize("case", ["unlabelled", "no weight"])
+def test_a_batch_with_nothing_in_it_changes_no_state(case):
+    model = with_recipe(loss=keras.losses.SparseCategoricalCrossentropy(True, ignore_class=-1))
+    x, y = learnable()
+    fit(model, x, y, batch_size=8)
+    before = model.get_weights()
+    model.train_on_batch(*((x, 0 * y - 1) if case == "unlabelled" else (x, y, np.zeros(len(y)))))
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_a_rare_class_weakens_the_pull():
+    x, y = learnable(96)
+    kept = (y != 2) | (np.arange(96) < 24)
+    x, y = x[kept][:64], y[kept][:64]
+    model = with_recipe()
+    expected = recipe_oracle.sgd(weights_of(model), support.batches(x, y, 16))
+    assert_trained_as(model, fit(model, x, y, batch_size=16), expected, ATOL)
+
+
 def test_an_overflow_that_the_optimizer_skips_leaves_no_trace():
     keras.config.set_dtype_policy("mixed_float16")
     model = with_recipe()
@@ -176,4 +196,4 @@ def test_large_features_under_a_new_head_are_not_crushed():
 def test_the_summary_says_that_the_strength_is_a_limit():
     lines = []
     with_recipe().summary(print_fn=lambda line, **_: lines.append(line))
-    assert "Consistency at fc: strength set in training, up to 30, 3 classes" in lines[-1]
+    assert "Consistency at fc: strength set in training, up to 30, 3 classes" in lines[-2]

@@ -147,7 +147,9 @@ def test_a_later_format_is_refused():
 
 def train_with_backups(folder, kill_in_epoch=None):
     keras.utils.set_random_seed(0)
-    model = with_adam(support.regularized())
+    parts = [*keras_fc.recipe(), keras_fc.parts.Contraction(0.7)]
+    parts.append(keras_fc.parts.Consistency(0.2, name="fixed"))
+    model = with_adam(keras_fc.regularize(support.plain_net(), parts=parts))
 
     class Schedule(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):
@@ -160,7 +162,7 @@ def train_with_backups(folder, kill_in_epoch=None):
                 signal.raise_signal(signal.SIGKILL)
 
     callbacks = [Schedule(), keras.callbacks.BackupAndRestore(str(folder))]
-    return model, fit(model, *support.data(), batch_size=4, epochs=4, callbacks=callbacks)
+    return model, fit(model, *support.learnable(), batch_size=8, epochs=4, callbacks=callbacks)
 
 
 @pytest.mark.slow

@@ -92,7 +92,7 @@ class Feature:
 
     def changes(self, change: Callable[[Tensor], Tensor]) -> list[Hook]:
         """Returns hooks that hand later layers `change(value)` in place of the feature."""
-        originals = {}
+        originals: dict[int, Tensor] = {}
 
         def on_activation(activation: Callable, x: Tensor) -> Tensor:
             return activation(change(x))

@@ -22,8 +22,9 @@ class GraphView:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        cls: Any = type(self)
         is_graph = getattr(getattr(self, "model", None), "outputs", None)
-        return _as_functional(type(self)) if is_graph else type(self)
+        return _as_functional(cls) if is_graph else cls
 
     @property
     def input(self) -> Any:
@@ -58,7 +59,7 @@ def _as_functional(cls: type) -> type:
     def new(_: type, *args: Any, **kwargs: Any) -> Any:
         return args[1] if args[1:] and isinstance(args[1], cls) else cls(*args, **kwargs)
 
-    members = {"__module__": cls.__module__, "__new__": new, "__init__": functional.__init__}  # type: ignore[misc]
+    members = {"__module__": cls.__module__, "__new__": new, "__init__": functional.__init__}
     view = type(cls.__name__, (cls, functional), members)
     package, _, name = keras.saving.get_registered_name(cls).rpartition(">")
     for registered in (view, cls) if package else ():  # The last one is what loads.

@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 import itertools
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,8 +16,9 @@ from keras_fc.labels import LabelSpace
 from keras_fc.model.task import Task
 from keras_fc.numerics import KERAS_RELEASE, as_array
 
+_IS_JAX = keras.backend.backend() == "jax"
 # From here on JAX gets the batches of one execution stacked along a new first axis.
-_STACKS_BATCHES = keras.backend.backend() == "jax" and KERAS_RELEASE >= (3, 16)
+_STACKS_BATCHES = _IS_JAX and KERAS_RELEASE >= (3, 16)
 
 
 class LabelGuard:
@@ -24,6 +27,8 @@ class LabelGuard:
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._is_stream = True
+        # What must wait for the end of the step under way, which has spent its input state.
+        self._late_errors: list[BaseException] | None = None
         self.task: Task
         self.spaces: set[LabelSpace] = set()
 
@@ -59,7 +64,8 @@ class LabelGuard:
 
         was_stream, self._is_stream = self._is_stream, y is None
         try:
-            yield lambda data: _observed(data, note_fault) if self.spaces else data
+            with self._deferring_interrupts():
+                yield lambda data: _observed(data, note_fault) if self.spaces else data
         except Exception as error:
             if y is None and not faults and not isinstance(x, Iterator | keras.utils.PyDataset):
                 with contextlib.suppress(Exception):  # The data's own error is about to be raised.
@@ -75,13 +81,13 @@ class LabelGuard:
 
         def guarded_step(*args: Any) -> Any:
             *state, batches = args  # Only JAX passes the state.
-            late_errors: list[Exception] = []
+            late_errors = self._late_errors = []
             try:
                 if self._is_stream and self.spaces:
                     batches = self._checked(batches, late_errors)
                 result = step(*state, batches)
+                state = result[1:] if state else state
                 if late_errors:
-                    state = result[1:] if state else state
                     raise late_errors[0]
                 return result
             except StopIteration:
@@ -92,15 +98,34 @@ class LabelGuard:
                 # TensorFlow can't use a step again whose first trace has failed.
                 self._model.train_function = self._model.test_function = None
                 raise
+            finally:
+                self._late_errors = None
 
         return guarded_step
 
-    def _checked(self, batches: Any, late_errors: list[Exception]) -> Any:
+    @contextlib.contextmanager
+    def _deferring_interrupts(self) -> Iterator[None]:
+        """Holds one Ctrl-C until the step has ended, since on JAX the weights would go with it."""
+
+        def on_interrupt(*_: Any) -> None:
+            if self._late_errors is None or self._late_errors:
+                raise KeyboardInterrupt
+            self._late_errors.append(KeyboardInterrupt())
+
+        is_ours = _IS_JAX and threading.current_thread() is threading.main_thread()
+        if is_ours := is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, on_interrupt)
+        try:
+            yield
+        finally:
+            if is_ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _checked(self, batches: Any, late_errors: list[BaseException]) -> Any:
         if isinstance(batches, list):
             return [self._check_batch(batch) for batch in batches]
 
         def others() -> Iterator[Any]:
-            # An execution under way has spent its input state: let it end, and hand back the new.
             try:
                 rest = itertools.islice(batches, self._model.steps_per_execution - 1)
                 yield from map(self._check_batch, rest)

@@ -27,18 +27,25 @@ class PackedLogs(keras.metrics.Metric):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(name="parts")
         self.names = tuple(names)
+        self._is_read = False
         self._sums = self.add_variable((1 + len(names),), "zeros", name="sums")
 
     def update_state(self, values: Mapping[str, Tensor], batch_size: Tensor) -> None:
-        one = ops.ones_like(values["task_loss"])
-        row = ops.stack([one, *(values[n] if n in values else 0 * one for n in self.names)])
+        row = ops.stop_gradient(ops.stack([values.get(name, 0.0) for name in self.names] + [1.0]))
         weight = batch_size if isinstance(batch_size, int) else ops.cast(batch_size, row.dtype)
-        self._sums.assign_add(ops.stop_gradient(row) * weight)
+        self._sums.assign_add(row * weight)
 
     def result(self) -> dict[str, Tensor]:
-        return {}
+        if not self._is_read:
+            return {}
+        *sums, count = ops.unstack(ops.convert_to_tensor(self._sums))
+        return {n: s / ops.maximum(count, 1) for n, s in zip(self.names, sums, strict=True)}
 
-    def means(self, names: Sequence[str]) -> dict[str, float]:
-        """Returns those of `names`, weighted by the batches' sizes."""
-        count, *sums = ops.convert_to_numpy(self._sums).tolist()
-        return {n: s / max(count, 1) for n, s in zip(self.names, sums, strict=True) if n in names}
+    def means(self, model: keras.Model, names: Sequence[str]) -> dict[str, float]:
+        """Returns those of `names`, through `model`, which sums the variable over processes."""
+        self._is_read = True
+        try:
+            results = model.get_metrics_result()
+        finally:
+            self._is_read = False
+        return {name: float(results[name]) for name in names}

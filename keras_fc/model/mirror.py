@@ -31,7 +31,6 @@ class Mirror(GraphView, StandIn):
     _obj_type = delegated("_obj_type")
 
     _hidden = frozenset({"model"})
-    _stored_layers: tuple[keras.Layer, ...] = ()
 
     def __init__(self, model: keras.Model, **kwargs: Any) -> None:
         super().__init__(model, **{"name": getattr(model, "name", None), **kwargs})
@@ -39,7 +38,7 @@ class Mirror(GraphView, StandIn):
     @property
     def layers(self) -> list[keras.Layer]:
         """The layers of `model`."""
-        return list(vars(self).pop("_stored_layers", ())) or self.model.layers
+        return list(self.__dict__.pop("_stored_layers", ())) or self.model.layers
 
     @property
     def trainable(self) -> bool:
@@ -53,11 +52,11 @@ class Mirror(GraphView, StandIn):
     def _is_models(self, name: str) -> bool:
         """Whether an attribute that the mirror lacks is to be looked for on `model`."""
         is_public = not name.startswith("_") and name not in _TRAINER_STATE and name != "model"
-        return is_public and "_is_mirroring" in vars(self)
+        return is_public and "_is_mirroring" in self.__dict__
 
     def _start_mirroring(self) -> None:
         """Call once the subclass has set all of its own attributes."""
-        vars(self)["_is_mirroring"] = True
+        self.__dict__["_is_mirroring"] = True
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -68,7 +67,7 @@ class Mirror(GraphView, StandIn):
             raise AttributeError(f"{type(self).__name__!r} has no attribute {name!r}") from None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_own = name in vars(self) or hasattr(type(self), name)
+        is_own = name in self.__dict__ or hasattr(type(self), name)
         if not is_own and self._is_models(name) and hasattr(self.model, name):
             setattr(self.model, name, value)
         else:
@@ -109,7 +108,7 @@ class Mirror(GraphView, StandIn):
     def load_own_variables(self, store: Any) -> None:
         # Keras calls this first, and then asks for `layers`.
         if stored := migration.stored_layers(self, store):
-            vars(self)["_stored_layers"] = stored
+            self.__dict__["_stored_layers"] = stored
         else:
             self.model.load_own_variables(store)
 
@@ -118,5 +117,5 @@ class Mirror(GraphView, StandIn):
             self.model.save_assets(dir_path)
 
     def load_assets(self, dir_path: str) -> None:
-        if hasattr(self.model, "load_assets") and "_stored_layers" not in vars(self):
+        if hasattr(self.model, "load_assets") and "_stored_layers" not in self.__dict__:
             self.model.load_assets(dir_path)

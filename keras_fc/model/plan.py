@@ -84,6 +84,7 @@ class Plan:
             self._settle_task()
         if force or trained != self._trained:  # type: ignore[has-type]
             self._trained, self.survey = trained, FrozenSurvey()
+            self.readers: dict = {}
         return self
 
     def _settle_task(self) -> None:
@@ -115,4 +116,4 @@ class Plan:
     def read_logs(self, training: bool) -> dict[str, float]:
         """Returns the means since the metrics were last reset."""
         jax_state.sync(self._wrapper)
-        return self.logs.means(log_names(self.parts, training))
+        return self.logs.means(self._wrapper, log_names(self.parts, training))

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
     features: list[np.ndarray]
     outputs: np.ndarray
     probabilities: np.ndarray
-    weights: np.ndarray
+    weights: Any
 
 
 class Run:
@@ -34,8 +34,16 @@ class Run:
         data: Its training data.
     """
 
-    def __init__(self, model: keras.Model, task: Task, data: TrainingData, verbose: Any) -> None:
+    def __init__(
+        self,
+        model: keras.Model,
+        task: Task,
+        data: TrainingData,
+        verbose: Any = 0,
+        readers: dict | None = None,
+    ) -> None:
         self.model, self.task, self.data, self._verbose = model, task, data, verbose
+        self._readers = {} if readers is None else readers  # Each is compiled once.
 
     def say(self, message: str) -> None:
         """Prints a line, unless `fit` is silent."""
@@ -48,7 +56,9 @@ class Run:
 
     def read(self, features: Sequence[Feature], space: LabelSpace) -> Iterator[Samples]:
         """Yields an epoch of training samples, those of all processes, with checked labels."""
-        reader = Reader.of(self.model, features, self.task.output)
+        if (key := tuple(features)) not in self._readers:
+            self._readers[key] = Reader.of(self.model, key, self.task.output)
+        reader = self._readers[key]
         for x, y, sample_weight in self.data.batches():
             if (labels := self.task.labels(y)) is None:
                 raise ValueError(

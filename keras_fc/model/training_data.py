@@ -30,7 +30,7 @@ class TrainingData:
 
     def __init__(
         self,
-        x: Any,
+        x: Any = None,
         y: Any = None,
         sample_weight: Any = None,
         class_weight: Mapping[int, float] | None = None,

@@ -89,7 +89,7 @@ class AdaptiveConsistency(LinearFit):
     def update(self, pull: _Pull) -> dict[str, Tensor]:
         super().update(pull.fit)
         if self.balanced:
-            self._counts.assign(pull.counts)
+            self._counts.assign(ops.where(pull.fit.is_sound, pull.counts, widen(self._counts)))
         return {"strength": pull.strength}
 
     def describe(self) -> str:

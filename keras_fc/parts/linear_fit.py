@@ -30,6 +30,7 @@ class Fit(NamedTuple):
     total: Tensor
     # The state, with this batch in it.
     progress: tuple[Tensor, Tensor, Tensor]
+    is_sound: Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -93,7 +94,11 @@ class LinearFit(Part):
             self.momentum * variance + (1 - self.momentum) * square_norm(codes),
             (seen + labels.count) % PERIOD,
         )
-        return Fit(feature, x, roots, spread, residuals, error, kernel, weights, total, progress)
+        # A step that overflows in 16 bits, or has nothing to learn from, must leave no trace.
+        is_sound = error < math.inf if weights is None else (error < math.inf) & (total > 0)
+        return Fit(
+            feature, x, roots, spread, residuals, error, kernel, weights, total, progress, is_sound
+        )
 
     def update(self, fit: Any) -> Any:
         # Steepest descent with an exact line search, which can't diverge. The damping is one over
@@ -103,12 +108,10 @@ class LinearFit(Part):
         size = square_norm(direction)
         curvature = square_norm(fit.x @ direction) + (self.ridge + damping) * size
         fitted = fit.kernel + direction * (size / (curvature + TINY))
-        # A step that overflows in 16 bits, or has nothing to learn from, must leave no trace.
-        is_sound = fit.error < math.inf
-        if fit.weights is not None:
-            is_sound = is_sound & (fit.total > 0)
-        self._progress.assign(ops.where(is_sound, ops.stack(fit.progress), widen(self._progress)))
-        self.kernel.assign(ops.where(is_sound, fitted, fit.kernel))
+        self._progress.assign(
+            ops.where(fit.is_sound, ops.stack(fit.progress), widen(self._progress))
+        )
+        self.kernel.assign(ops.where(fit.is_sound, fitted, fit.kernel))
 
 
 def explained(error: Tensor, variance: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ class SolvedHead(Part):
         if not self.features or run.model.loss is None or not _is_worth_solving(self.features[0]):
             return
         model, *_, layer = self.features[0].route
+        if self.num_classes != max(layer.kernel.shape[-1], 2):
+            return
         try:
             head, prior = fitting.solve(run, self.features[0])
         except fitting.UnsolvableError:
