@@ -58,7 +58,7 @@ def main(argv: list[str] | None = None) -> None:
 
     compared = {name: models[name] for name in ("Plain", "Contraction")}
     figures = {
-        "softmax": plots.mean_softmax(compared, *test, classes=(5, 9)),
+        "softmax": plots.mean_softmax(compared, test[0], test[1], classes=(5, 9)),
         "training": plots.training(histories),
         "sparsity": plots.sparsity(histories, prefixes=("conv2_", "")),
         "codes": plots.codes(models["Consistency"], *test),

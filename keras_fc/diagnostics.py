@@ -11,16 +11,9 @@ from keras_fc.probe import Probe, check_samples, class_shares
 class Diagnostics(keras.callbacks.Callback):
     """Measures a model on fixed samples after each epoch, and adds the results to the logs.
 
-    It works on plain and regularized models alike, and changes neither. Put it before
+    It works on plain and regularized models alike, and changes neither. It logs `feature_size`,
+    `feature_skew`, `feature_sparsity`, `softmax_entropy` and `head_gradient`. Put it before
     `CSVLogger`, `TensorBoard` and any other callback that should see its values.
-
-    | Log | Meaning |
-    |---|---|
-    | `feature_size` | The feature's root mean square, before its activation |
-    | `feature_skew` | Its skewness, over all samples and units |
-    | `feature_sparsity` | The share of zeros, after the activation |
-    | `softmax_entropy` | The mean entropy of the predictions, in nats |
-    | `head_gradient` | The mean norm of a sample's cross-entropy gradient for the head's kernel |
 
     Args:
         x: Inputs, as arrays. A thousand training samples are plenty.

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import support
 
+import keras_fc
+
 PAGES = [support.ROOT / "README.md", *sorted(support.ROOT.glob("docs/*.md"))]
 # A comment before a block limits it to one back end, or with "elsewhere" leaves it to other tests.
 BLOCK = re.compile(r"(?:<!-- runs (?:on )?(\w+) -->\n)?```python\n(.*?)```", re.DOTALL)
@@ -22,7 +24,12 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     namespace = {}
     for code in blocks(page):
         exec(code, namespace)
-    assert all(np.isfinite(weight).all() for weight in namespace["model"].get_weights())
+    model = namespace["model"]
+    inputs = np.random.default_rng(0).uniform(0, 3, (6, *model.input_shape[1:]))
+    answers = model.predict(inputs.astype(model.inputs[0].dtype), verbose=0)
+    plain = keras_fc.strip(model).predict(inputs.astype(model.inputs[0].dtype), verbose=0)
+    assert np.ptp(answers, axis=0).max() > 0
+    np.testing.assert_allclose(plain, answers, atol=1e-5, equal_nan=False)
 
 
 @pytest.mark.release

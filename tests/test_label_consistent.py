@@ -1,5 +1,3 @@
-import tracemalloc
-
 import keras
 import numpy as np
 import oracle
@@ -113,16 +111,10 @@ def test_a_default_that_is_too_large_is_refused_before_it_is_allocated(shape, cl
     assert layer.trainable_weights == []
 
 
-@pytest.mark.parametrize("classes", [1000, 20_000])
-def test_no_table_of_classes_by_units_is_made(classes):
-    x, y = np.ones((2, 4), "float32"), np.array([0, classes - 1])
-    loss_of(LabelConsistent(classes), x, y)  # So that the back end has loaded all it needs.
-    tracemalloc.start()
+def test_no_table_of_classes_by_units_is_made():
+    classes = 2**20  # Such a table would take four terabytes.
     layer = LabelConsistent(classes, strength=1.0, kernel_initializer="zeros")
-    assert loss_of(layer, x, y) == pytest.approx(1)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < classes * classes / 2
+    assert loss_of(layer, np.ones((2, 4), "float32"), np.array([0, classes - 1])) == 1
     assert max(np.prod(weight.shape) for weight in layer.weights) == 4 * classes
 
 

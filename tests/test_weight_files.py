@@ -91,6 +91,8 @@ def test_the_legacy_format_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ValueError, match="legacy HDF5.* Received: filepath="):
         keras_fc.regularize(NETWORKS["sequential"]()).save(tmp_path / "a.h5")
     assert list(tmp_path.iterdir()) == []
+    with pytest.raises(ValueError, match="legacy HDF5"):
+        keras.saving.save_model(keras_fc.regularize(NETWORKS["subclassed"]()), tmp_path / "a.h5")
 
 
 def test_the_state_tree_has_a_path_for_each_weight():

@@ -15,6 +15,11 @@ _TRAINER_STATE = {
     *("predict_function", "test_function", "train_function"),
 }
 
+_NO_LEGACY_FILES = (
+    "A regularized model can't be saved in the legacy HDF5 format. Use a `.keras` file, "
+    "`save_weights`, or `keras_fc.strip(model).save`."
+)
+
 
 class Mirror(GraphView, StandIn):
     """Has the layers, attributes and methods of `model`.
@@ -95,12 +100,15 @@ class Mirror(GraphView, StandIn):
     def save(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.save`, but for the legacy format, which could not be read back."""
         if str(filepath).endswith((".h5", ".hdf5")):
-            raise ValueError(
-                "A regularized model can't be saved in the legacy HDF5 format. Use a `.keras` "
-                "file, `save_weights`, or `keras_fc.strip(model).save`. "
-                f"Received: filepath={filepath}"
-            )
+            raise ValueError(f"{_NO_LEGACY_FILES} Received: filepath={filepath}")
         return super().save(filepath, *args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        # `keras.saving.save_model` passes `save` by, but its legacy format changes every config.
+        example = keras.Sequential([keras.Layer(name="layer")], name="example").get_config()
+        if "module" not in example["layers"][0]:
+            raise ValueError(_NO_LEGACY_FILES)
+        return super().get_config()
 
     def save_own_variables(self, store: Any) -> None:
         self.model.save_own_variables(store)
