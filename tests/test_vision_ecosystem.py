@@ -76,7 +76,7 @@ def save_preset(family, folder, with_head):
 
 
 def load(preset, **options):
-    return load_backbone(Settings(network=str(preset), **options))
+    return load_backbone(Settings(network=str(preset), both_stages=False, **options))
 
 
 def features(backbone):

@@ -7,7 +7,9 @@ import time
 import keras
 import numpy as np
 import pytest
+import scipy.stats
 import support
+from photos import small_backbone
 
 from keras_fc.vision import augmentation, backbones, make_optimizer, training
 from keras_fc.vision.batches import Source
@@ -142,6 +144,7 @@ def test_regularizers_without_a_value_take_the_papers():
         {"epochs": 2.5},
         {"epochs": 0, "head_epochs": 0},
         {"minutes": "5"},
+        {"both_stages": True, "contraction": 1},
         {"precision": "half"},
         {"recipe": True, "contraction": True},
         {"cache": "x", "last_stage": False},
@@ -152,6 +155,16 @@ def test_regularizers_without_a_value_take_the_papers():
 def test_bad_settings_are_refused_by_name(options):
     with pytest.raises(ValueError, match=f"`{next(iter(options))}`.*Received"):
         Settings(**options)
+
+
+def test_both_stages_give_the_head_each_ones_standardized_feature():
+    backbone = small_backbone(8)
+    x = np.random.default_rng(0).uniform(0, 255, (2, 8, 8, 3)).astype("float32")
+    early = support.numpy(backbone.early_stages(x))
+    parts = early.mean(axis=(1, 2)), support.numpy(backbone.last_stage(early))
+    expected = np.hstack([scipy.stats.zscore(part, axis=1) for part in parts])
+    found = backbone.with_both_stages().last_stage(early)
+    np.testing.assert_allclose(support.numpy(found), expected, atol=5e-3)
 
 
 def test_augmentation_takes_the_central_crop_outside_training():

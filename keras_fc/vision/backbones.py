@@ -56,6 +56,24 @@ class Backbone:
                 if isinstance(layer, layers.BatchNormalization) or layer in self.fixed:
                     layer.trainable = False
 
+    def with_both_stages(self) -> "Backbone":
+        """Returns a convolutional network whose feature has the early stages' pooled map too.
+
+        The last stage is specialized in what it was pretrained on, and drops much of the colour
+        and texture that other classes differ in. Any other network comes back as it is.
+        """
+        shape = self.early_stages.output_shape[1:]
+        if len(shape) != 3 or not self.early_stages.weights:
+            return self
+        x = keras.Input(shape)
+        parts = [layers.GlobalAveragePooling2D()(x), self.last_stage(x)]
+        # Their scales differ tenfold, and the head's penalty would ignore the smaller.
+        parts = [
+            layers.LayerNormalization(center=False, scale=False, epsilon=1e-6)(p) for p in parts
+        ]
+        both = keras.Model(x, layers.Concatenate()(parts), name="both_stages")
+        return Backbone(self.early_stages, both, fixed=self.fixed)
+
     def classifier(self, head: layers.Dense) -> keras.Model:
         """Returns the plain network, from images to probabilities."""
         body = self.stages if self.whole is None else [self.whole]

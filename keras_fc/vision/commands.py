@@ -59,6 +59,11 @@ def add_finetune_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="train the head by gradient, and don't solve it",
     )
+    add(
+        "--both-stages",
+        action=switch,
+        help="a convnet's head sees its last two stages; default: as --recipe",
+    )
     add("--last-stage", action=switch, help="freeze all earlier stages; default: on a CPU")
     add(
         "--cache",

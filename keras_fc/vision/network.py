@@ -25,6 +25,11 @@ from keras_fc.vision.training import add_weight_decay
 
 
 def load_backbone(settings: Settings) -> Backbone:
+    backbone = _pretrained(settings)
+    return backbone.with_both_stages() if settings.both_stages else backbone
+
+
+def _pretrained(settings: Settings) -> Backbone:
     network, size = settings.network, settings.image_size
     if callable(network):
         return network(size)

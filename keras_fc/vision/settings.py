@@ -66,6 +66,7 @@ class Settings:
     dropout: float | bool | None = None
     contraction: float | bool | None = None
     consistency: float | bool | None = None
+    both_stages: bool = FILLED_IN
     last_stage: bool | None = None
     cache: str | Path | None = None
     optimizer: str = FILLED_IN
@@ -88,11 +89,17 @@ class Settings:
         self._check()
         if self.paper:
             defaults = {name: value for name, value in table.items() if name not in REGULARIZERS}
-            defaults |= {"framing": "pad", "recipe": False, "minutes": math.inf}
+            defaults |= {
+                "framing": "pad",
+                "recipe": False,
+                "both_stages": False,
+                "minutes": math.inf,
+            }
             defaults["last_stage"] = self.cache is not None
         else:
             defaults = {"optimizer": "adam", "batch_size": 32, "framing": "crop"}
             defaults["recipe"] = self.contraction is None and self.consistency is None
+            defaults["both_stages"] = defaults["recipe"]
             defaults["minutes"] = DEFAULT_MINUTES if self.epochs is None else math.inf
             defaults["last_stage"] = True if self.cache is not None else None
         for name, value in (defaults | {"precision": fastest_precision()}).items():
@@ -124,6 +131,11 @@ class Settings:
             raise ValueError(
                 "`recipe` sets its own strengths, so `contraction` and `consistency` must be left "
                 f"out. Received: contraction={self.contraction}, consistency={self.consistency}"
+            )
+        if self.both_stages and self.contraction:
+            raise ValueError(
+                "`both_stages` normalizes the feature, which leaves contraction nothing to shrink. "
+                f"Received: contraction={self.contraction}"
             )
         if self.cache is not None and self.last_stage is False:
             raise ValueError("`cache` needs frozen early stages. Received: last_stage=False")
