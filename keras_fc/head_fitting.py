@@ -70,7 +70,7 @@ def fit_head(
     options = {"sample_weight": sample_weight, "class_weight": class_weight}
     data = _Feeder(net).fit(x, y, batch_size=batch_size, steps_per_epoch=steps, **options)
     run = Run(model, task, data)
-    head, _ = fitting.solve(run, head_input)
+    head, _, _ = fitting.solve(run, head_input)
     fitting.assign(head_input.layer, *run.agreed((head.kernel, head.bias)))
     return head
 

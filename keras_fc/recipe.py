@@ -1,6 +1,6 @@
 """The parts that `regularize(model)` applies."""
 
-from keras_fc.parts import AdaptiveConsistency, Noise, Part, SolvedHead
+from keras_fc.parts import AdaptiveConsistency, Anchor, Noise, Part, SolvedHead
 
 
 def recipe() -> list[Part]:
@@ -9,6 +9,6 @@ def recipe() -> list[Part]:
     Example:
 
     >>> [part.name for part in keras_fc.recipe()]
-    ['solved_head', 'consistency', 'noise']
+    ['solved_head', 'anchor', 'consistency', 'noise']
     """
-    return [SolvedHead(), AdaptiveConsistency(), Noise()]
+    return [SolvedHead(), Anchor(), AdaptiveConsistency(), Noise()]

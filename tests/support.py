@@ -91,7 +91,7 @@ def with_recipe(parts=None, **options):
     # The same weights on every back end, with a feature that keeps what the inputs hold.
     net.set_weights([rng.normal(scale=0.2, size=w.shape) for w in net.weights])
     net.get_layer("fc").kernel.assign_add(np.eye(INPUTS, HIDDEN, dtype="float32"))
-    parts = keras_fc.recipe()[1:] if parts is None else parts  # The oracle solves no head.
+    parts = keras_fc.recipe()[2:] if parts is None else parts  # The oracle solves no head.
     return compiled(keras_fc.regularize(net, parts=parts), **options)
 
 

@@ -216,6 +216,21 @@ def test_a_large_solution_is_drawn_in_where_earlier_layers_train():
     np.testing.assert_allclose(prior, (np.bincount(y) + 0.5) / (len(y) + 1.5), atol=1e-3)
 
 
+def test_under_trained_layers_the_solution_stands_and_under_untrained_ones_rare_classes_veto_it():
+    rare = (Y != 2) | (np.arange(48) <= np.flatnonzero(Y == 2)[1])
+    for is_trained in (True, False):
+        net = classifier()
+        net.get_layer("fc").trainable = True
+        net.get_layer("fc").bias.assign(np.full(7, 0.1 * is_trained))
+        before = net.get_weights()
+        model = keras_fc.regularize(net, parts=[SolvedHead(max_norm=100)])
+        fit(compiled(model, optimizer=keras.optimizers.SGD(0.0)), X[rare], Y[rare])
+        if is_trained:
+            assert_solved(net, X[rare], np.eye(3)[Y[rare]])
+        else:
+            np.testing.assert_equal(net.get_weights(), before)
+
+
 def test_mixed_precision():
     keras.config.set_dtype_policy("mixed_bfloat16")
     fit(unmoving(net := classifier(3, "softmax")), X, Y)

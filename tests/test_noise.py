@@ -58,10 +58,10 @@ def test_it_is_unbiased_and_grows_with_the_fit(explained):
     assert np.mean(np.abs(np.corrcoef(drawn.T) - np.eye(64))) < 0.05
 
 
-def test_a_channel_has_one_draw_for_the_whole_map():
-    drawn = factors((3, 2, 8), 1.0, samples=4)
-    np.testing.assert_array_equal(drawn, np.broadcast_to(drawn[:, :1, :1], drawn.shape))
-    assert len(np.unique(drawn)) == 4 * 8
+def test_the_positions_of_a_map_are_uncorrelated():
+    drawn = factors((3, 2, 4), 1.0).reshape(-1, 24)
+    assert drawn.std() == pytest.approx(0.4, rel=0.02)
+    assert np.mean(np.abs(np.corrcoef(drawn.T) - np.eye(24))) < 0.05
 
 
 def test_there_is_none_before_the_model_fits_or_where_nothing_trains():

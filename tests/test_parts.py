@@ -74,7 +74,7 @@ def test_each_method_of_a_part_acts_where_it_should(tmp_path):
 def test_a_loss_is_a_pure_function_of_the_batch_and_the_state():
     model = support.with_recipe(keras_fc.recipe())
     fit(model, *support.learnable(), batch_size=8)
-    part, seen = model.parts[1], []
+    part, seen = model.parts[2], []
     measure = part.measure
     part.measure = lambda batch: seen.append(batch) or measure(batch)
     model(X, labels=Y, training=True)
@@ -85,7 +85,7 @@ def test_a_loss_is_a_pure_function_of_the_batch_and_the_state():
     np.testing.assert_equal(model.get_weights(), before)
 
 
-@pytest.mark.parametrize("kept", [(), (0,), (1,), (2,), (2, 1, 0)], ids=str)
+@pytest.mark.parametrize("kept", [(), (0,), (1, 2), (3,), (3, 2, 1, 0)], ids=str)
 def test_any_share_of_the_recipe_trains_and_saves(kept):
     parts = keras_fc.recipe()
     model = compiled(keras_fc.regularize(support.plain_net(), parts=[parts[n] for n in kept]))

@@ -23,8 +23,11 @@ def has_plain_weights(layer: keras.Layer) -> bool:
     return is_plain and not layer.quantization_mode and len(layer.weights) == 1 + layer.use_bias
 
 
-def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray]:
-    """Returns the head for the training data of `run`, and the logits of the classes' shares."""
+def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray, float]:
+    """Returns the head for the training data of `run`, and two facts about its classes.
+
+    They are the logits of their shares, and the rarest one's weight over the commonest's.
+    """
     layer = head_input.layer
     if not has_plain_weights(layer):
         raise UnsolvableError(
@@ -40,7 +43,9 @@ def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray]:
     head = solve_head(batches, exclusive=exclusive, use_bias=layer.use_bias)
     # Half a sample more on each side, for a class that the data lacks.
     yes, no = counts * (head.samples / counts.sum(axis=0)) + 0.5
-    return head, np.log(yes / (yes.mean() if exclusive else no))
+    totals = counts[0] if width > 1 else counts[:, 0]
+    balance = totals[totals > 0].min(initial=np.inf) / max(totals.max(), 1e-30)
+    return head, np.log(yes / (yes.mean() if exclusive else no)), float(balance)
 
 
 def assign(layer: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> None:

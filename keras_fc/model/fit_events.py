@@ -1,23 +1,21 @@
 """The callback that brings `fit`'s events to the parts, and their logs to the other callbacks."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 
+from keras_fc.model.plan import Plan
 from keras_fc.model.run import Run
-from keras_fc.parts.part import Part
 
 
 class FitEvents(keras.callbacks.Callback):
     """Runs before all other callbacks."""
 
-    def __init__(
-        self, parts: Sequence[Part], run: Run, read_logs: Callable[[], dict[str, float]]
-    ) -> None:
+    def __init__(self, plan: Plan, run: Run) -> None:
         super().__init__()
-        self._parts, self._run, self._read_logs = parts, run, read_logs
+        self._plan, self._run = plan, run
         self._has_begun = False
         self._epoch: int | None = None
 
@@ -42,9 +40,11 @@ class FitEvents(keras.callbacks.Callback):
         # Only now has every callback, `BackupAndRestore` among them, had its turn at the weights.
         if not self._has_begun:
             self._has_begun = True
-            for part in self._parts:
+            for part in self._plan.attached:
                 part.on_fit_begin(self._run)
             self._run.data.stop_looking_ahead()
+            self._plan.refreshed()
+        self._run.model.make_train_function()  # Anew, if other parts are active now.
 
     def on_test_begin(self, logs: Any = None) -> None:
         self._end_training()  # Validation resets the logs.
@@ -55,7 +55,7 @@ class FitEvents(keras.callbacks.Callback):
 
     def _end_training(self) -> None:
         if self._epoch is not None:
-            self._logs = self._read_logs()
-            for part in self._parts:
+            self._logs = self._plan.read_logs(training=True)
+            for part in self._plan.attached:
                 part.on_epoch_end(self._run, self._epoch)
             self._epoch = None

@@ -57,6 +57,7 @@ class Plan:
     Attributes:
         attached: The parts from outside.
         parts: Those, and the ones for the model's own regularizers.
+        active: Those of them that steps involve for now.
     """
 
     def __init__(self, wrapper: keras.Model, attached: tuple[Part, ...]) -> None:
@@ -64,6 +65,7 @@ class Plan:
         self.attached = attached
         self.loss_weights: Any = None
         self.has_added_losses = False
+        self.active: tuple[Part, ...] = ()
         self.guard = LabelGuard(wrapper)
         self._inside: list[tuple[Feature, Any]] | None = None
         self.refreshed()
@@ -80,6 +82,9 @@ class Plan:
             self.replicas = 1 if strategy is None else strategy.num_replicas_in_sync
             with strategy.scope() if self.replicas > 1 else contextlib.nullcontext():  # type: ignore[union-attr]
                 self.logs = PackedLogs(log_names(self.parts, training=True))
+        if (active := tuple(part for part in self.parts if part.is_active())) != self.active:
+            self.active, force = active, True
+            wrapper.train_function = wrapper.test_function = None
         if force:
             self._settle_task()
         if force or trained != self._trained:  # type: ignore[has-type]
@@ -116,4 +121,4 @@ class Plan:
     def read_logs(self, training: bool) -> dict[str, float]:
         """Returns the means since the metrics were last reset."""
         jax_state.sync(self._wrapper)
-        return self.logs.means(self._wrapper, log_names(self.parts, training))
+        return self.logs.means(self._wrapper, log_names(self.active, training))

@@ -69,10 +69,10 @@ class PartTrainer(Mirror):
         if step is None and labels is None and not training:
             return self.model(inputs, training=training, **kwargs)
         if step is not None:
-            step.forward_pass = ForwardPass(plan.parts, bool(training), has_labels=True)
+            step.forward_pass = ForwardPass(plan.active, bool(training), has_labels=True)
             return step.forward_pass.run(self.model, plan.survey, inputs)
 
-        forward_pass = ForwardPass(plan.refreshed().parts, training, labels is not None)
+        forward_pass = ForwardPass(plan.refreshed().active, training, labels is not None)
         outputs = forward_pass.run(self.model, plan.survey, inputs, **kwargs)
         forward_pass.conclude(plan.task, plan.targets(labels, sample_weight, are_checked=False))
         for loss in forward_pass.losses.values():
@@ -178,7 +178,7 @@ class PartTrainer(Mirror):
                 plan.guard.check(labels_of(validation))
             data = TrainingData(**options)
             run = Run(self, plan.task, data, options.get("verbose", "auto"), plan.readers)
-            events = FitEvents(plan.attached, run, lambda: plan.read_logs(training=True))
+            events = FitEvents(plan, run)
             with events.leading(options.get("callbacks"), plan.loss_names) as callbacks:
                 changes = {"x": observed(data.x), "validation_data": observed(validation)}
                 return super().fit(**{**options, **changes, "callbacks": callbacks})

@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
-from keras_fc.numerics import Tensor, cast, check_strength, widen
+from keras_fc.numerics import Shape, Tensor, cast, check_strength, widen
 from keras_fc.parts.linear_fit import LinearFit
 from keras_fc.parts.part import Part
 
@@ -19,9 +19,9 @@ from keras_fc.parts.part import Part
 class Noise(Part):
     """Multiplies the input of the last hidden activations by `1 + strength * R² * ε`.
 
-    `R²` is that of the model's `LinearFit`, so there is no noise while it underfits. `ε` is
-    uniform with a variance of one, with a draw for each sample and channel. It is a fixed function
-    of the number of samples seen, so a resumed run repeats it, on any back end.
+    `R²` is that of the model's `LinearFit`, so there is no noise while it underfits. `ε` is uniform
+    with a variance of one: a draw for each sample and channel, times a sign for each position. It
+    is a fixed function of the samples' count, so a resumed run repeats it, on any back end.
 
     Args:
         strength: The deviation of the factor where the model fits perfectly.
@@ -46,34 +46,52 @@ class Noise(Part):
         return [] if fits else [fit]
 
     def listen(self, network: Network) -> Sequence[Feature]:
-        found = [f for f in network.preactivations() if len(f.shape) > 1 and _channels(f)]
+        found = [f for f in network.preactivations() if len(f.shape) > 1]
         return found[-self.places :]
 
     def build(self, input_shape: Any) -> None:
-        generators = [np.random.RandomState(index) for index in range(len(self.features))]
-        draws = [
-            g.random((2, _channels(f))) for g, f in zip(generators, self.features, strict=True)
-        ]
-        self._steps_and_starts = lambda index: draws[index].astype("float32")
+        self._draws = [_Draws(feature, index) for index, feature in enumerate(self.features)]
 
     def transform(self, value: Tensor, index: int) -> Tensor:
-        steps, starts = self._steps_and_starts(index)
-        if steps.size != value.shape[_channel_axis(self.features[index])]:
-            return value  # A shared activation, here at another width.
+        draws = self._draws[index]
+        if not draws.fit(value.shape):
+            return value  # A shared activation, here on another shape.
         explained, seen = (cast(scalar, "float32") for scalar in self._progress())
         numbers = seen + ops.arange(ops.shape(value)[0], dtype="float32")
-        turns = numbers[:, None] * ops.convert_to_tensor(steps) + ops.convert_to_tensor(starts)
         size = math.sqrt(12) * cast(widen(self.strength_weight), "float32") * explained
-        factors = turns % 1 * size + (1 - size / 2)
-        shape = [-1] + [1] * (len(value.shape) - 1)
-        shape[_channel_axis(self.features[index])] = steps.size
-        return value * cast(ops.reshape(factors, shape), value.dtype)
+        noise = cast(size * _uniform(numbers, draws.by_channel), value.dtype)
+        if draws.by_position is not None:
+            noise = noise * cast(ops.sign(_uniform(numbers, draws.by_position)), value.dtype)
+        return value * (1 + noise)
+
+
+class _Draws:
+    """A fixed step and start for each channel, and for each position on an axis of fixed size."""
+
+    def __init__(self, feature: Feature, seed: int) -> None:
+        self._shape = tuple(feature.shape[1:])
+        is_channel = np.arange(len(self._shape)) == _channel_axis(feature) % len(self._shape)
+        sizes = np.array([size or 1 for size in self._shape])
+        generator = np.random.RandomState(seed)  # Its stream never changes.
+        self.by_channel, by_position = (
+            generator.random((2, *np.where(own, sizes, 1))).astype("float32")
+            for own in (is_channel, ~is_channel)
+        )
+        self.by_position = by_position if by_position[0].size > 1 else None
+
+    def fit(self, shape: Shape) -> bool:
+        sizes = zip(self._shape, shape[1:], strict=False)
+        return len(shape) == 1 + len(self._shape) and all(a in (None, b) for a, b in sizes)
+
+
+def _uniform(numbers: Tensor, draws: np.ndarray) -> Tensor:
+    """Returns a value between −½ and ½ for each sample's number, and each step and start."""
+    steps, starts = map(ops.convert_to_tensor, draws)
+    turns = numbers[(slice(None), *[None] * (draws.ndim - 1))] * steps + starts
+    return turns - ops.floor(turns) - 0.5
 
 
 def _channel_axis(feature: Feature) -> int:
+    """Counts the axes of one sample."""
     data_format = getattr(feature.layer, "data_format", keras.config.image_data_format())
-    return 1 if data_format == "channels_first" else -1
-
-
-def _channels(feature: Feature) -> int:
-    return feature.shape[_channel_axis(feature)] or 0
+    return 0 if data_format == "channels_first" else -1

@@ -121,6 +121,10 @@ class Part(keras.layers.Layer):
         """Whether the part's class has a `method` of its own."""
         return getattr(type(self), method) is not getattr(Part, method)
 
+    def is_active(self) -> bool:
+        """Whether steps involve it for now. The answer may change in `on_fit_begin`."""
+        return True
+
     def takes_part_in_steps(self) -> bool:
         """Whether a step has anything to hand it."""
         return self.overrides("loss") or self.overrides("update")
