@@ -31,7 +31,7 @@ def trained(tmp_path_factory):
         contextlib.redirect_stdout(io.StringIO()) as printed,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(vision.finetuning, "MOST_EPOCHS", 3)
+        patch.setattr(vision.phases, "MOST_EPOCHS", 3)
         result = vision.finetune(photos, photos / "run", network=small_backbone)
     return photos, photos / "run", result, printed.getvalue()
 
@@ -100,6 +100,21 @@ def test_with_no_time_or_room_the_head_is_still_solved_and_used_as_in_training(
     assert result["finetuning"] == {"epoch": 0, "stopped": "testing needs the time that is left"}
     found = vision.predict(tmp_path / "run", tmp_path / "scans")
     assert [answer.class_name for answer in found] == ["bright"] * 7 + ["dim"] * 7
+
+
+@pytest.mark.parametrize(("copies", "is_skipped"), [(33, False), (34, True)])
+def test_a_head_that_many_images_show_to_be_right_is_not_finetuned(
+    copies, is_skipped, trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        vision.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": "trained"}
+    )
+    files = [
+        (path, list(CLASSES).index(path.parent.name)) for path in sorted(trained[0].glob("*/*.png"))
+    ]
+    splits = {"train": files, "validation": files[::7] * copies, "test": files[::7]}
+    result = vision.finetune(vision.ImageSet.from_files(CLASSES, splits), tmp_path, **QUICK)
+    assert ("too few mistakes" in result["finetuning"]["stopped"]) == is_skipped
 
 
 def test_predict_writes_csv_and_goes_on_past_a_bad_file(trained, tmp_path, capsys):

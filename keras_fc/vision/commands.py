@@ -25,7 +25,7 @@ network, then fine-tune with the recipe for as long as that pays. Repeat a comma
 PREDICT = "Write the class of each image to standard output, as CSV."
 
 
-def add_finetune_options(parser: argparse.ArgumentParser) -> None:
+def _add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("data", help="a folder of class folders or of splits, or a tensorflow-datasets name")
     add("--output", metavar="DIR", default="runs/finetune", help="default: %(default)s")
@@ -62,7 +62,7 @@ def add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--both-stages",
         action=switch,
-        help="a convnet's head sees its last two stages; default: as --recipe",
+        help="a convnet's head sees its last two stages; default: on, as --recipe is",
     )
     add("--last-stage", action=switch, help="freeze all earlier stages; default: on a CPU")
     add(
@@ -82,12 +82,12 @@ def add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N")
 
 
-def parser_of_commands() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="keras-fc", description="From a folder of photos to a classifier and its answers."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    add_finetune_options(
+    _add_finetune_options(
         commands.add_parser("finetune", help="train a classifier", description=FINETUNE)
     )
     add = commands.add_parser("predict", help="classify images", description=PREDICT).add_argument
@@ -99,7 +99,7 @@ def parser_of_commands() -> argparse.ArgumentParser:
 
 def run(argv: list[str] | None = None) -> Any:
     """Runs a command. What the user can put right ends it with one line, and no traceback."""
-    parser = parser_of_commands()
+    parser = _parser()
     options = {
         name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None
     }
@@ -108,6 +108,10 @@ def run(argv: list[str] | None = None) -> Any:
     logging.getLogger("tensorflow").addFilter(lambda line: "retracing" not in line.getMessage())
     try:
         return _predict(**options) if command == "predict" else _finetune(parser, **options)
+    except KeyboardInterrupt:
+        advice = " Repeat the command to resume it." if command == "finetune" else ""
+        print(f"\nInterrupted.{advice}", file=sys.stderr)
+        sys.exit(130)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
@@ -122,11 +126,7 @@ def _finetune(parser: argparse.ArgumentParser, data: str, output: str, **options
         parser.error(str(error))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return finetune(data, output, **options)
-    except KeyboardInterrupt:
-        print("\nInterrupted. Repeat the command to resume it.", file=sys.stderr)
-        sys.exit(130)
+    return finetune(data, output, **options)
 
 
 def _predict(run: str, paths: list[str], top: int) -> None:

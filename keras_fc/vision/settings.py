@@ -82,7 +82,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         self.network = self.network or ("resnet50" if self.paper else DEFAULT_NETWORK)
-        table = TABLE_4["vgg" if "vgg" in self.network_name.lower() else "resnet"]
+        table = TABLE_4["vgg" if self.is_vgg else "resnet"]
         for name in REGULARIZERS:
             if isinstance(value := getattr(self, name), bool):
                 setattr(self, name, table[name] if value else None)
@@ -112,6 +112,10 @@ class Settings:
     @property
     def network_name(self) -> str:
         return getattr(self.network, "__qualname__", None) or str(self.network)
+
+    @property
+    def is_vgg(self) -> bool:
+        return "vgg" in self.network_name.lower()
 
     def identity(self) -> dict[str, Any]:
         """Returns the settings that a resumed run must share with the first."""
