@@ -202,6 +202,14 @@ def test_a_generator_loses_no_batch(budget, monkeypatch):
         np.testing.assert_allclose(ours, theirs, atol=0.02)
 
 
+def test_no_head_is_solved_on_a_share_of_a_stream_that_lacks_a_class():
+    order = np.argsort(Y)
+    stream = (batch for batch in support.batches(X[order], Y[order], 8))
+    before = (net := classifier()).get_weights()
+    fit(unmoving(net), stream, steps_per_epoch=3, epochs=2)
+    np.testing.assert_equal(net.get_weights(), before)
+
+
 def test_a_large_solution_is_drawn_in_where_earlier_layers_train():
     nets = [functional([layers.Rescaling(0.01), *support.plain_net().layers]) for _ in range(2)]
     nets[1].set_weights(nets[0].get_weights())

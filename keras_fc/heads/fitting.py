@@ -23,10 +23,10 @@ def has_plain_weights(layer: keras.Layer) -> bool:
     return is_plain and not layer.quantization_mode and len(layer.weights) == 1 + layer.use_bias
 
 
-def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray, float]:
+def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray, np.ndarray]:
     """Returns the head for the training data of `run`, and two facts about its classes.
 
-    They are the logits of their shares, and the rarest one's weight over the commonest's.
+    They are the logits of their shares, and their total weights.
     """
     layer = head_input.layer
     if not has_plain_weights(layer):
@@ -43,9 +43,8 @@ def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray, float]:
     head = solve_head(batches, exclusive=exclusive, use_bias=layer.use_bias)
     # Half a sample more on each side, for a class that the data lacks.
     yes, no = counts * (head.samples / counts.sum(axis=0)) + 0.5
-    totals = counts[0] if width > 1 else counts[:, 0]
-    balance = totals[totals > 0].min(initial=np.inf) / max(totals.max(), 1e-30)
-    return head, np.log(yes / (yes.mean() if exclusive else no)), float(balance)
+    prior = np.log(yes / (yes.mean() if exclusive else no))
+    return head, prior, counts[0] if width > 1 else counts[:, 0]
 
 
 def assign(layer: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> None:

@@ -66,6 +66,7 @@ class Plan:
         self.loss_weights: Any = None
         self.has_added_losses = False
         self.active: tuple[Part, ...] = ()
+        self.source: Any = None
         self.guard = LabelGuard(wrapper)
         self._inside: list[tuple[Feature, Any]] | None = None
         self.refreshed()

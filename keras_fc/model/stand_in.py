@@ -41,7 +41,7 @@ def preprocessed(method: Callable[..., Any]) -> Callable[..., Any]:
 
         # KerasHub prepares the data and then calls `super()`. With `Sink` next in line, its
         # own code does the preparing, and `method` gets the result.
-        name = method.__name__
+        name = method.__name__.lstrip("_")
         sink = type("Sink", (keras.Model,), {name: staticmethod(functools.partial(method, self))})
         feeder: Any = object.__new__(type("Feeder", (pipeline, sink), {}))
         vars(feeder)["preprocess_samples"] = self.model.preprocess_samples

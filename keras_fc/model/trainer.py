@@ -17,7 +17,7 @@ from keras_fc.model.mirror import Mirror
 from keras_fc.model.plan import Plan
 from keras_fc.model.run import Run
 from keras_fc.model.stand_in import preprocessed
-from keras_fc.model.training_data import TrainingData
+from keras_fc.model.training_data import Source, TrainingData
 from keras_fc.numerics import Tensor, as_loss, cast
 from keras_fc.parts.inside import count_keras_penalties
 
@@ -169,14 +169,18 @@ class PartTrainer(Mirror):
             super().make_test_function(force=True)
             self.test_function = self._plan.guard.guarded(self.test_function)
 
-    @preprocessed
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.fit`."""
+        self._plan.source = Source.of(**_arguments("fit", args, kwargs))
+        return self._fit(*args, **kwargs)
+
+    @preprocessed
+    def _fit(self, *args: Any, **kwargs: Any) -> Any:
         options, plan = _arguments("fit", args, kwargs), self._plan.refreshed()
         with plan.guard.running(options.get("x"), options.get("y")) as observed:
             if isinstance(validation := options.get("validation_data"), list | tuple):
                 plan.guard.check(labels_of(validation))
-            data = TrainingData(**options)
+            data = TrainingData(**options, source=plan.source)
             run = Run(self, plan.task, data, options.get("verbose", "auto"), plan.readers)
             events = FitEvents(plan, run)
             with events.leading(options.get("callbacks"), plan.loss_names) as callbacks:

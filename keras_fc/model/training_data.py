@@ -5,8 +5,9 @@ import inspect
 import itertools
 import math
 import threading
+import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -21,11 +22,33 @@ MAX_LOOK_AHEAD_BYTES = 2**30
 _CHUNK = 4096
 
 
+class Source(NamedTuple):
+    """The data as the user gave it, before a KerasHub task made an endless stream of it.
+
+    Attributes:
+        fingerprint: A number below 2¹⁶ that is likely to differ for other arrays.
+        limits_steps: Whether the user's epoch may be only a share of the data.
+    """
+
+    fingerprint: int
+    limits_steps: bool
+
+    @classmethod
+    def of(
+        cls, x: Any = None, y: Any = None, steps_per_epoch: Any = None, **others: Any
+    ) -> "Source":
+        arrays = tree.flatten((x, y)) if is_arrays(x) else []
+        firsts = [_first_values(array) for array in arrays[:64]]
+        return cls(zlib.crc32(repr(firsts).encode()) % 2**16, steps_per_epoch is not None)
+
+
 class TrainingData:
     """The training samples of `fit`, from the arguments that it has under these names.
 
     Attributes:
         x: What `fit` must use in place of its own `x`.
+        fingerprint: That of the `source`.
+        was_read_whole: Whether `batches` gave all that `fit` will train on.
     """
 
     def __init__(
@@ -39,11 +62,14 @@ class TrainingData:
         validation_split: float = 0.0,
         validation_data: Any = None,
         is_only_reader: bool = False,
+        source: Source | None = None,
         **others: Any,
     ) -> None:
         self.x, self._y, self._sample_weight = x, y, sample_weight
         self.class_weight, self.batch_size = class_weight, batch_size or 32
         self._steps = steps_per_epoch
+        self.fingerprint, self._limits_steps = source or Source.of(x, y, steps_per_epoch)
+        self.was_read_whole = True
         self._share = 1.0 - (
             validation_split if validation_split and validation_data is None else 0
         )
@@ -83,6 +109,7 @@ class TrainingData:
 
     def _stream(self) -> Iterator[Any]:
         if self._generator is not None:
+            self.was_read_whole = not self._limits_steps
             return itertools.islice(self._look_ahead(), self._steps)
         is_indexed = isinstance(self.x, keras.utils.PyDataset)
         try:
@@ -90,7 +117,8 @@ class TrainingData:
         except TypeError:
             length = None
         # An endless grain data set gives the largest length that there is.
-        length = length if length is not None and length < 2**62 else self._steps
+        if length is None or length >= 2**62:
+            length, self.was_read_whole = self._steps, not self._limits_steps
         if not is_indexed:
             return itertools.islice(self.x, length)
         if length is None:
@@ -119,6 +147,7 @@ class TrainingData:
         for index in itertools.count():
             with self._lock:
                 if index == len(self._kept):
+                    self.was_read_whole &= size <= MAX_LOOK_AHEAD_BYTES
                     if size > MAX_LOOK_AHEAD_BYTES or (batch := self._draw()) is None:
                         return
                     self._unclaimed.append(batch)
@@ -140,6 +169,12 @@ def as_own_tensors(x: Any) -> Any:
         return leaf if leaf is None or ops.is_tensor(leaf) else as_array(leaf)
 
     return tree.map_structure(convert, x)
+
+
+def _first_values(array: Any) -> Any:
+    if isinstance(array, np.ndarray) or hasattr(array, "iloc"):
+        return array.shape, np.asarray(array[:8]).ravel()[:: max(array[:8].size // 512, 1)].tolist()
+    return array if isinstance(array, str | int | float) else tuple(getattr(array, "shape", ()))
 
 
 def _copy(leaf: Any) -> Any:

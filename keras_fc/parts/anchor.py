@@ -20,8 +20,8 @@ class Anchor(Part):
     """Contracts the logits toward those of the head that `SolvedHead` found.
 
     On frozen features that head is already the best that held-out answers could choose, and more
-    training only makes it overconfident. The anchor lets go for good once an earlier layer trains,
-    or the head's weights are replaced.
+    training only makes it overconfident. The anchor holds only a head that saw all of the data,
+    and lets go once an earlier layer trains, the head is replaced, or `fit` gets other data.
 
     Args:
         max_weight: The weight of each logit's Huber loss is one over their number, and at most
@@ -47,9 +47,9 @@ class Anchor(Part):
 
     def build(self, input_shape: Shape) -> None:  # type: ignore[override]
         if self.features and hasattr(head := self.features[0].layer, "use_bias"):
-            # The solved kernel and bias, and a row that tells the head as this part last saw it.
+            # The solved kernel and bias, and then the signature as this part last saw it.
             width = head.units if hasattr(head, "units") else head.filters
-            self._solution = self.add_state("solution", (fixed_width(input_shape) + 2, width))
+            self._solution = self.add_state("solution", (fixed_width(input_shape) + 3, width))
 
     def is_active(self) -> bool:
         return self._holds
@@ -60,25 +60,29 @@ class Anchor(Part):
         bias = widen(head.bias) if head.use_bias else ops.zeros((width,), self._solution.dtype)
         return ops.concatenate([ops.reshape(widen(head.kernel), (-1, width)), bias[None]])
 
-    def _take_hold(self) -> None:
-        head = as_array(self._head())
-        self._solution.assign(np.vstack([head, _signature(head)]))
-        self._holds = trains_alone(self.features[0])
+    def _take_hold(self, run: Any) -> None:
+        if run.data.was_read_whole and trains_alone(self.features[0]):
+            self._solution.assign(np.vstack([as_array(self._head()), self._signature(run)]))
+            self._holds = True
+
+    def _signature(self, run: Any) -> np.ndarray:
+        """Returns two rows that tell the head's present weights, and the data, from others."""
+        sizes = np.abs(as_array(self._head())).sum(axis=0, dtype="float64")
+        return np.stack([sizes, np.full_like(sizes, 1 + run.data.fingerprint)])
 
     def on_fit_begin(self, run: Any) -> None:
         self._holds = False
-        if self.weights[1:] and (signature := as_array(self._solution)[-1]).any():
-            is_same = np.allclose(signature, _signature(as_array(self._head())), rtol=1e-6, atol=0)
+        if self.weights[1:] and (noted := as_array(self._solution)[-2:]).any():
+            is_same = np.allclose(noted, self._signature(run), rtol=1e-6, atol=0)
             self._holds = is_same and trains_alone(self.features[0])
 
     def on_epoch_end(self, run: Any, epoch: int) -> None:
         if self._holds:
-            solution = as_array(self._solution)[:-1]
-            self._solution.assign(np.vstack([solution, _signature(as_array(self._head()))]))
+            self._solution.assign(np.vstack([as_array(self._solution)[:-2], self._signature(run)]))
 
     def loss(self, batch: Batch) -> Tensor:
         (reading,), labels = batch.readings, batch.labels
-        change = self._head() - widen(self._solution)[:-1]
+        change = self._head() - widen(self._solution)[:-2]
         x = as_rows(reading.value, reading.mask, change.shape[0] - 1, self.name)
         drift = ops.abs(ops.stop_gradient(x) @ change[:-1] + change[-1])
         near = ops.minimum(drift, 1)
@@ -89,7 +93,3 @@ class Anchor(Part):
 
     def describe(self) -> str:
         return "Anchor on the solved head, while nothing else trains"
-
-
-def _signature(head: np.ndarray) -> np.ndarray:
-    return np.abs(head).sum(axis=0, dtype="float64")

@@ -45,10 +45,10 @@ class SolvedHead(Part):
         self.max_norm = check_strength(max_norm, "max_norm")
         self.scratch_norm = check_strength(scratch_norm, "scratch_norm")
         self.min_balance = check_strength(min_balance, "min_balance")
-        self._followers: list[Callable[[], None]] = []
+        self._followers: list[Callable[[Any], None]] = []
 
-    def call_after_solving(self, function: Callable[[], None]) -> None:
-        """Has `function` called whenever this part has replaced the head."""
+    def call_after_solving(self, function: Callable[[Any], None]) -> None:
+        """Has `function` called with the run whenever this part has replaced the head."""
         self._followers.append(function)
 
     def listen(self, network: Network) -> Sequence[Feature]:
@@ -61,12 +61,15 @@ class SolvedHead(Part):
         if self.num_classes != max(layer.kernel.shape[-1], 2):
             return
         try:
-            head, prior, balance = fitting.solve(run, feature)
+            head, prior, totals = fitting.solve(run, feature)
         except fitting.UnsolvableError:
             return
+        if not (totals.all() or run.data.was_read_whole):
+            return  # The head would be set against a class that is still to come.
         kernel, bias = head.kernel, head.bias
         if not trains_alone(feature):
-            if (is_scratch := _follows_untrained_layer(feature)) and balance < self.min_balance:
+            is_scratch = _follows_untrained_layer(feature)
+            if is_scratch and (totals[totals > 0] < self.min_balance * totals.max()).any():
                 return
             limit = self.scratch_norm if is_scratch else self.max_norm
             norm = np.linalg.norm(kernel) / math.sqrt(kernel.shape[1])
@@ -74,7 +77,7 @@ class SolvedHead(Part):
             kernel, bias = share * kernel, share * bias + (1 - share) * prior
         fitting.assign(layer, *run.agreed((kernel, bias)))
         for follower in self._followers:
-            follower()
+            follower(run)
         run.say(f"keras_fc solved the head {layer.name!r} on {head.samples:,} samples.")
 
     def describe(self) -> str:
