@@ -70,6 +70,7 @@ def test_reading_the_network(kind, method):
     assert model.layers == net.layers
     assert (model.name, model.count_params()) == (net.name, net.count_params())
     if kind != "subclassed":
+        assert model.compute_output_shape((4, 5)) == (4, 3)
         features = keras.Model(model.inputs[0], model.layers[-2].output)
         assert features.predict_on_batch(X).shape == (12, 5)
     twin = NETWORKS[kind]()

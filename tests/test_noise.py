@@ -23,6 +23,7 @@ def test_it_finds_each_kind_of_hidden_activation_at_any_depth():
         [
             keras.Sequential(steps, name="body"),
             layers.Activation("linear"),
+            layers.Softmax(),
             layers.Dense(4, layers.LeakyReLU(), name="layer"),
             layers.Dense(3),
             layers.Softmax(),

@@ -217,7 +217,9 @@ def _is_separate_activation(call: Call) -> bool:
     """Whether a call is one of an activation layer that no other layer fuses."""
     is_fused = getattr(call.route[-2], "activation", None) is call.layer if call.route[1:] else True
     changes = call.input is not None and call.output is not call.input
-    return isinstance(call.layer, _ACTIVATIONS) and changes and not is_fused
+    # A softmax inside a network is attention, which acts on no unit of its own.
+    is_activation = isinstance(call.layer, _ACTIVATIONS) and type(call.layer) is not layers.Softmax
+    return is_activation and changes and not is_fused
 
 
 def _ends_in_activation(call: Call) -> bool:

@@ -86,6 +86,11 @@ class Mirror(GraphView, StandIn):
         """Counts the weights of `model`."""
         return self.model.count_params()
 
+    @property
+    def compute_output_shape(self) -> Any:
+        """That of `model`, which Keras passes over if it is the default one."""
+        return self.model.compute_output_shape
+
     def set_weights(self, weights: list[Any]) -> None:
         """Takes the list of `get_weights`, or that of the plain model."""
         if len(weights) == len(self.model.weights):
