@@ -144,9 +144,10 @@ class Phases:
     def _usual_rate(self) -> float:
         if self.settings.optimizer == "sgd":
             return 1e-3
+        # A solved head leaves little gradient, which Adam scales up: 1e-4 undoes what it found.
         # Transformers, and VGG's wide dense layers, are usually fine-tuned more gently.
         is_delicate = self.settings.is_vgg or has_attention(self.network.backbone.last_stage)
-        return 1e-4 / (3 if is_delicate else 1) / (1 if self.network.last_stage_only else 3)
+        return 2e-5 if self.network.last_stage_only and not is_delicate else 1e-5
 
 
 def _for_solver(features: batches.Batches, classes: int) -> Iterator[tuple[Any, Any, Any]]:

@@ -37,9 +37,10 @@ th, td:first-child { white-space: nowrap; }
 .tiles { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(10rem, 1fr)); }
 .charts { grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)); }
 figure { margin: 0; } img { display: block; width: 100%; }
-ul { columns: 20rem; column-gap: 2.5rem; list-style: none; padding: 0; }
+ul { columns: 20rem; column-gap: 3rem; column-rule: 1px solid #d8dee4; list-style: none;
+  padding: 0; }
 li { display: grid; grid-template-columns: 1fr 4rem 3.3rem 4.2rem; gap: .4rem; align-items: center;
-  break-inside: avoid; }
+  max-width: 24rem; break-inside: avoid; }
 li > :nth-child(n + 3) { text-align: right; white-space: nowrap; }
 progress { width: 100%; accent-color: #1f77b4; }
 </style>
@@ -106,7 +107,7 @@ def _charts(folder: Path, test: Answers) -> Iterable[str]:
             for measure in ("accuracy", "loss"):
                 chart = charts.training_chart(log, measure)
                 yield _figure(chart, "svg+xml", "A line chart", f"{title}: {measure}")
-    caption = "Accuracy when the least sure answers are set aside"
+    caption = "Accuracy of the surest answers"
     yield _figure(charts.confidence_chart(test), "svg+xml", "A line chart", caption)
 
 
