@@ -24,14 +24,16 @@ def read_labels(
 ) -> tuple[Labels, Tensor | None]:
     """Returns labels in the type of `like` and, in a compiled step, whether one is bad."""
     labels, is_bad = targets.labels, None
-    values = None
+    labels = labels if ops.is_tensor(labels) else as_array(labels)
+    is_unseen = False
     if not targets.are_checked:
-        values = to_host(labels) if ops.is_tensor(labels) else as_array(labels)
+        values = to_host(labels) if ops.is_tensor(labels) else labels
+        is_unseen = values is None
         space.check_dtype(labels) if values is None else space.check(values)
-    labels = ops.convert_to_tensor(labels if ops.is_tensor(labels) else values, sparse=False)
+    labels = ops.convert_to_tensor(labels, sparse=False)
     labels = cast(labels, like.dtype)
     _check_rows("labels", labels, like)
-    if not targets.are_checked and values is None:
+    if is_unseen:
         labels, is_bad = alarm.sift(labels, space)
     weights = None if targets.sample_weight is None else _one_a_sample(targets.sample_weight, like)
     if is_bad is not None:  # A batch without weight leaves every state as it was.
