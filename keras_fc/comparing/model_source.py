@@ -12,7 +12,7 @@ from keras_fc.comparing.methods import Method
 from keras_fc.features import layer_tree
 
 # A model dies only when Python collects garbage, which takes longer than a small model's run.
-_VALUES_WORTH_COLLECTING = 5_000_000
+_VALUES_WORTH_COLLECTING = 25_000_000
 
 
 class ModelSource:
