@@ -55,11 +55,12 @@ def choice_table(folder: Path = records.FOLDER) -> str:
         ]
         errors = [*theirs, records.values(ours, "test_error")]
         shares.append([gains.removed(errors[0], other) for other in errors[1:]])
+        cells = [f"{e.mean():.2f}" for e in errors]
+        cells += ["; ".join(dict.fromkeys(record["best"] for record in ours)), "", ""]
         # Only the rivals' back end gives times to set beside theirs.
-        timed = [record for record in ours if record["backend"] == "tensorflow"]
-        seconds.append([runner.tuning_seconds, records.values(timed, "cpu_seconds").mean()])
-        chosen = "; ".join(dict.fromkeys(record["best"] for record in ours))
-        cells = [*(f"{e.mean():.2f}" for e in errors), chosen, *(f"{s:.0f}" for s in seconds[-1])]
+        if timed := [record for record in ours if record["backend"] == "tensorflow"]:
+            seconds.append([runner.tuning_seconds, records.values(timed, "cpu_seconds").mean()])
+            cells[-2:] = (f"{value:.0f}" for value in seconds[-1])
         rows.append([f"`{name}`", *cells])
     means = (f"**{share:.1f}%**" for share in np.mean(shares, axis=0))
     totals = (f"**{total:.0f}**" for total in np.sum(seconds, axis=0))

@@ -363,7 +363,7 @@ def test_bad_arguments_are_refused_before_any_training(spy, options, message):
     assert not spy.fits
 
 
-@pytest.mark.parametrize("name", ["logit contraction", "recipe, fewer inputs"])
+@pytest.mark.parametrize("name", ["logit contraction", "recipe+selection"])
 def test_the_alternatives_take_the_step_of_their_formulas(name):
     part = keras_fc.default_methods()[name](support.plain_net()).parts[-1]
     net = build()
@@ -390,7 +390,7 @@ def test_the_defaults_leave_out_what_would_do_nothing():
         return keras.Sequential([keras.Input((5,)), *body, layers.Dense(3, "softmax")])
 
     methods = keras_fc.default_methods()
-    for name, network in [("contraction", frozen), ("recipe, fewer inputs", convolutional)]:
+    for name, network in [("contraction", frozen), ("recipe+selection", convolutional)]:
         assert methods[name](support.plain_net()).parts
         with pytest.raises(ValueError, match="train"):
             methods[name](network())

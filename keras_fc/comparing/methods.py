@@ -28,9 +28,7 @@ def default_methods() -> dict[str, Method]:
         "contraction": functools.partial(_on_hidden_layers, contraction=1.0),
         "consistency": functools.partial(_on_hidden_layers, consistency=0.05),
         "logit contraction": lambda model: regularize(model, parts=[LogitContraction(1.0)]),
-        "recipe, fewer inputs": lambda model: regularize(
-            model, parts=[*recipe(), InputSelection()]
-        ),
+        "recipe+selection": lambda model: regularize(model, parts=[*recipe(), InputSelection()]),
     }
 
 
