@@ -8,7 +8,8 @@ import keras_fc
 
 _EXCLUSIVE = (
     {"recipe", "recipe_0_3", "consistency", "consistency_alone"},
-    {"recipe", "recipe_0_3", "contraction", "logit_contraction", "relu_contraction"},
+    {"recipe", "recipe_0_3", "logit_contraction", "relu_contraction"},
+    {"recipe_0_3", "contraction", "logit_contraction", "relu_contraction"},
     {"kernel_term", "cross_term", "bias_term"},
 )
 
@@ -81,6 +82,8 @@ class Method:
     def parts(self) -> list[keras_fc.parts.Part]:
         """Returns fresh parts for `regularize`; none unless the method has the recipe."""
         parts = keras_fc.recipe() if self.recipe else []
+        if self.recipe and self.contraction:
+            parts.append(keras_fc.parts.Contraction(self.contraction))
         names = [part.name for part in parts]
         if not set(self.without) <= set(names):
             raise ValueError(f"without= takes parts among {names}. Received: {str(self)!r}")

@@ -14,28 +14,25 @@ import numpy as np
 from benchmarks import gains, markdown_tables, records
 from benchmarks.markdown_tables import table
 from benchmarks.methods import PLAIN, RECIPE
+from benchmarks.networks import nothing
 from benchmarks.runner import SEEDS, Runner
 from benchmarks.workloads import FAMILIES, TABLES, WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ABLATION_SEEDS = SEEDS[:2]
+# For the ablation, the shortened runs, and the recipe on top of the toolbox.
+FEWER_SEEDS = SEEDS[:1]
 COLUMNS = {
     "Regularizer": "regularizer",
     "Rival": "rival",
     "Toolbox": "toolbox",
     "Recipe": "recipe",
-    "Toolbox and recipe": "toolbox,recipe",
 }
 Rows = Sequence[Runner]
 
 
 def removed_table(rows: Rows) -> str:
-    lines = [
-        [title, *(f"{_removed(family, method):.1f}%" for method in COLUMNS.values())]
-        for title, family in _families(rows).items()
-    ]
-    return table(["Plain error removed", *COLUMNS], lines)
+    return _shares(rows, COLUMNS, SEEDS)
 
 
 def scores_table(rows: Rows) -> str:
@@ -65,8 +62,14 @@ def errors_table(rows: Rows) -> str:
         errors = [_test(row, method) for method in ("plain", *COLUMNS.values())]
         least = min(e.mean() for e in errors)
         cells = [_bold(f"{e.mean():.2f} ± {e.std(ddof=1):.2f}", e.mean() == least) for e in errors]
-        lines.append([_title(row), *cells])
-    return table(["Workload", "Plain", *COLUMNS], lines)
+        both = _test(row, "toolbox,recipe", seeds=FEWER_SEEDS).mean()
+        lines.append([_title(row), *cells, f"{both:.2f}"])
+    return table(["Workload", "Plain", *COLUMNS, "Toolbox and recipe"], lines)
+
+
+def on_toolbox_table(rows: Rows) -> str:
+    methods = {"Toolbox": "toolbox", "Recipe": "recipe", "Toolbox and recipe": "toolbox,recipe"}
+    return _shares(rows, methods, FEWER_SEEDS)
 
 
 def harm_table(rows: Rows) -> str:
@@ -87,10 +90,10 @@ def harm_table(rows: Rows) -> str:
 
 def time_table(rows: Rows) -> str:
     lines, ratios = [], []
-    for row in (row for row in rows if row.workload.family != TABLES):
-        length = row.shortest(RECIPE)
-        plain = [row.record(PLAIN, seed) for seed in SEEDS]
-        ours = [row.record(RECIPE, seed, length or 1) for seed in SEEDS]
+    for row in (row for row in _development(rows) if row.workload.family != TABLES):
+        length = row.shortest(RECIPE, FEWER_SEEDS)
+        plain = [row.record(PLAIN, seed) for seed in FEWER_SEEDS]
+        ours = [row.record(RECIPE, seed, length or 1) for seed in FEWER_SEEDS]
         errors = (f"{records.values(done, 'test_error').mean():.2f}" for done in (plain, ours))
         whole = [records.values(done, "cpu_seconds") for done in (plain, ours)]
         first = [records.values(done, "first_step_cpu_seconds") for done in (plain, ours)]
@@ -106,14 +109,10 @@ def time_table(rows: Rows) -> str:
 
 
 def ablation_table(rows: Rows) -> str:
-    families = _families([row for row in rows if not row.workload.held_out])
     methods = {"The recipe": "recipe"}
     methods |= {f"Without `{part.name}`": f"recipe,without={part.name}" for part in RECIPE.parts()}
-    lines = [
-        [title, *(f"{_removed(f, method, ABLATION_SEEDS):.1f}%" for f in families.values())]
-        for title, method in methods.items()
-    ]
-    return table(["Plain error removed", *families], lines)
+    methods["With `Contraction(1.0)`"] = "recipe,contraction=1"
+    return _shares(_development(rows), methods, FEWER_SEEDS)
 
 
 def settings_table(rows: Rows) -> str:
@@ -133,12 +132,28 @@ def settings_table(rows: Rows) -> str:
 def _test(
     row: Runner, method: str, score: str = "error", seeds: Sequence[int] = SEEDS
 ) -> np.ndarray:
+    if method == "recipe,without=anchor" and row.workload.network is not nothing:
+        # The anchor holds only a head that trains alone.
+        method = method if row.workload.head_steps else "recipe"
     return records.values([row.record(row.method(method), seed) for seed in seeds], f"test_{score}")
 
 
 def _removed(family: Rows, method: str, seeds: Sequence[int] = SEEDS) -> float:
     errors = (np.array([_test(row, m, seeds=seeds) for row in family]) for m in ("plain", method))
     return gains.removed(*errors).mean()
+
+
+def _shares(rows: Rows, methods: dict[str, str], seeds: Sequence[int]) -> str:
+    families = _families(rows)
+    lines = [
+        [title, *(f"{_removed(family, method, seeds):.1f}%" for family in families.values())]
+        for title, method in methods.items()
+    ]
+    return table(["Plain error removed", *families], lines)
+
+
+def _development(rows: Rows) -> Rows:
+    return [row for row in rows if not row.workload.held_out]
 
 
 def _families(rows: Rows) -> dict[str, Rows]:
@@ -160,6 +175,7 @@ WRITERS = (
     removed_table,
     scores_table,
     errors_table,
+    on_toolbox_table,
     harm_table,
     time_table,
     ablation_table,

@@ -117,6 +117,8 @@ def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras
             *_, dense = (x for x in body.layers if isinstance(x, keras.layers.Dense))
             dense.activity_regularizer = equation_6.SingleTerm(term, strength, dense)
 
+    if method.recipe:  # It was wrapped before the head's phase.
+        return model
     if method.recipe_0_3:
         part = keras_fc.parts.AdaptiveConsistency(max_gradient=1.5, gate=0, balanced=False)
         return keras_fc.regularize(model, parts=[part])

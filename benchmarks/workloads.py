@@ -47,7 +47,7 @@ class Workload:
 
 
 def _frozen(load: Loader, width: int, *schedule: Any, **settings: Any) -> Workload:
-    settings |= {"family": PRETRAINED, "tuning_seeds": 3}
+    settings = {"family": PRETRAINED, "tuning_seeds": 3} | settings
     return Workload(load, (width,), networks.nothing, *schedule, **settings)
 
 
@@ -66,7 +66,7 @@ def _block(
 
 def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:
     network = partial(networks.perceptron, width=width)
-    settings |= {"family": TABLES, "tuning_seeds": 3}
+    settings = {"family": TABLES, "tuning_seeds": 3} | settings
     return Workload(load, (columns,), network, *schedule, **settings)
 
 
@@ -115,7 +115,8 @@ WORKLOADS = {
     ),
     "caltech_frozen": _frozen(
         partial(_features, images=_five_shots, weights=DINOV2, side=98), 384,
-        "adam", 1e-3, 32, 300, cosine_decay=False, augment=random_view, held_out=True,
+        "adam", 1e-3, 32, 300, cosine_decay=False, augment=random_view,
+        held_out=True, tuning_seeds=1,
     ),
     "cifar_block": _block(
         _few_cifar, RESNET18, 96, _resnet18,
@@ -164,10 +165,12 @@ WORKLOADS = {
     ),
     "phoneme_by_4": _table(_rows("phoneme", 400, 2000, 2900), 5, 64, "adam", 1e-3, 4, 3000),
     "page_blocks": _table(
-        _rows("page-blocks0", 640, 2000, 2700), 10, 128, "adam", 1e-3, 32, 1000, held_out=True
+        _rows("page-blocks0", 640, 2000, 2700), 10, 128, "adam", 1e-3, 32, 1000,
+        held_out=True, tuning_seeds=1,
     ),
     "marketing": _table(
-        _rows("marketing", 800, 2000, 2800), 13, 64, "sgd", 0.02, 32, 750, held_out=True
+        _rows("marketing", 800, 2000, 2800), 13, 64, "sgd", 0.02, 32, 750,
+        held_out=True, tuning_seeds=1,
     ),
 }
 # fmt: on
