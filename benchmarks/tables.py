@@ -62,9 +62,8 @@ def errors_table(rows: Rows) -> str:
         errors = [_test(row, method) for method in ("plain", *COLUMNS.values())]
         least = min(e.mean() for e in errors)
         cells = [_bold(f"{e.mean():.2f} ± {e.std(ddof=1):.2f}", e.mean() == least) for e in errors]
-        both = _test(row, "toolbox,recipe", seeds=FEWER_SEEDS).mean()
-        lines.append([_title(row), *cells, f"{both:.2f}"])
-    return table(["Workload", "Plain", *COLUMNS, "Toolbox and recipe"], lines)
+        lines.append([_title(row), *cells])
+    return table(["Workload", "Plain", *COLUMNS], lines)
 
 
 def on_toolbox_table(rows: Rows) -> str:

@@ -47,7 +47,7 @@ class Workload:
 
 
 def _frozen(load: Loader, width: int, *schedule: Any, **settings: Any) -> Workload:
-    settings = {"family": PRETRAINED, "tuning_seeds": 3} | settings
+    settings |= {"family": PRETRAINED, "tuning_seeds": settings.get("tuning_seeds", 3)}
     return Workload(load, (width,), networks.nothing, *schedule, **settings)
 
 
@@ -66,7 +66,7 @@ def _block(
 
 def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:
     network = partial(networks.perceptron, width=width)
-    settings = {"family": TABLES, "tuning_seeds": 3} | settings
+    settings |= {"family": TABLES, "tuning_seeds": settings.get("tuning_seeds", 3)}
     return Workload(load, (columns,), network, *schedule, **settings)
 
 
