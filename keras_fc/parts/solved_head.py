@@ -129,6 +129,6 @@ def _is_untrained(layer: keras.Layer, needs_proof: bool = True) -> bool:
     return np.array_equal(kernel, fresh) or (is_draw and (has_bias or not needs_proof))
 
 
-def _actual_and_fresh(weight: keras.Variable, initializer: Any) -> list[np.ndarray]:
+def _actual_and_fresh(weight: keras.Variable, initializer: Any) -> tuple[np.ndarray, np.ndarray]:
     fresh = initializer(tuple(weight.shape), dtype=weight.dtype)
-    return [as_array(values).astype("float32") for values in (weight, fresh)]
+    return as_array(weight).astype("float32"), as_array(fresh).astype("float32")
