@@ -21,6 +21,7 @@ from benchmarks import (
     rivals,
     scoring,
     splits,
+    tables,
     training,
 )
 from benchmarks.methods import PLAIN, RECIPE, Method
@@ -109,6 +110,14 @@ def test_a_quarter_of_each_family_is_held_out_and_no_family_name_runs_it():
         held_out = [w.held_out for w in WORKLOADS.values() if w.family == family]
         assert 4 * sum(held_out) == len(held_out)
         assert not any(WORKLOADS[name].held_out for name in accuracy.GROUPS[family])
+
+
+@support.only_on("tensorflow")  # The same on each back end, and it builds every network.
+def test_the_published_tables_are_those_of_the_records():
+    pages = tables.fresh_pages()
+    for page, text in pages.items():
+        assert page.read_text(encoding="utf-8") == text
+    assert "<!-- scores_table -->\n| Family |" in pages[tables.ROOT / "docs" / "results.md"]
 
 
 @pytest.mark.parametrize("best", range(5))
