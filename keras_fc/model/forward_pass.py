@@ -87,7 +87,7 @@ class ForwardPass:
             _add(self.losses, f"{part.name}_loss", unless_bad(is_bad, as_loss(part.loss(measured))))
         if batch.training:
             for key, value in (part.update(measured) or {}).items():
-                _add(self.reports, f"{part.name}_{key}", as_loss(value))
+                _add(self.reports, f"{part.name}_{key}", 1 * as_loss(value))  # It may be a weight.
 
 
 def _add(sums: dict[str, Tensor], name: str, value: Tensor) -> None:
