@@ -21,6 +21,12 @@ _DEVELOPMENT = {name: w.family for name, w in WORKLOADS.items() if not w.held_ou
 GROUPS = {
     **{family: [n for n, f in _DEVELOPMENT.items() if f == family] for family in FAMILIES},
     "development": [*_DEVELOPMENT],
+    # Three quick workloads of each family, for the ablation.
+    "trials": [
+        *("flowers_frozen", "news_frozen", "flowers_block"),
+        *("digits", "splice", "pen"),
+        *("letter", "spam", "letter_rare"),
+    ],
     "held_out": [name for name in WORKLOADS if name not in _DEVELOPMENT],
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import gains, markdown_tables, records
+from benchmarks.accuracy import GROUPS
 from benchmarks.markdown_tables import table
 from benchmarks.methods import PLAIN, RECIPE
 from benchmarks.networks import nothing
@@ -68,7 +69,7 @@ def errors_table(rows: Rows) -> str:
 
 def on_toolbox_table(rows: Rows) -> str:
     methods = {"Toolbox": "toolbox", "Recipe": "recipe", "Toolbox and recipe": "toolbox,recipe"}
-    return _shares(rows, methods, FEWER_SEEDS)
+    return _shares(_trials(rows), methods, FEWER_SEEDS)
 
 
 def harm_table(rows: Rows) -> str:
@@ -89,7 +90,7 @@ def harm_table(rows: Rows) -> str:
 
 def time_table(rows: Rows) -> str:
     lines, ratios = [], []
-    for row in (row for row in _development(rows) if row.workload.family != TABLES):
+    for row in (r for r in rows if r.workload.family != TABLES and not r.workload.held_out):
         length = row.shortest(RECIPE, FEWER_SEEDS)
         plain = [row.record(PLAIN, seed) for seed in FEWER_SEEDS]
         ours = [row.record(RECIPE, seed, length or 1) for seed in FEWER_SEEDS]
@@ -110,8 +111,7 @@ def time_table(rows: Rows) -> str:
 def ablation_table(rows: Rows) -> str:
     methods = {"The recipe": "recipe"}
     methods |= {f"Without `{part.name}`": f"recipe,without={part.name}" for part in RECIPE.parts()}
-    methods["With `Contraction(1.0)`"] = "recipe,contraction=1"
-    return _shares(_development(rows), methods, FEWER_SEEDS)
+    return _shares(_trials(rows), methods, FEWER_SEEDS)
 
 
 def settings_table(rows: Rows) -> str:
@@ -151,8 +151,8 @@ def _shares(rows: Rows, methods: dict[str, str], seeds: Sequence[int]) -> str:
     return table(["Plain error removed", *families], lines)
 
 
-def _development(rows: Rows) -> Rows:
-    return [row for row in rows if not row.workload.held_out]
+def _trials(rows: Rows) -> Rows:
+    return [row for row in rows if row.name in GROUPS["trials"]]
 
 
 def _families(rows: Rows) -> dict[str, Rows]:
