@@ -8,8 +8,6 @@ from support import compiled, fit, learnable
 
 import keras_fc
 
-pytestmark = pytest.mark.release
-
 X, Y = learnable(24)
 
 
@@ -71,6 +69,7 @@ def test_it_holds_no_head_that_has_seen_only_a_share_of_the_data():
         assert ("anchor_loss" in fit(frozen(0.1), stream, steps_per_epoch=steps)) == holds
 
 
+@pytest.mark.release
 def test_it_holds_after_a_checkpoint(tmp_path):
     model, resumed = frozen(0.5), frozen(0.5)
     save = keras.callbacks.ModelCheckpoint(tmp_path / "a.weights.h5", save_weights_only=True)

@@ -15,8 +15,6 @@ from keras_fc.heads.solving import solve_head
 from keras_fc.model import training_data
 from keras_fc.parts import SolvedHead
 
-pytestmark = pytest.mark.release
-
 X, Y = learnable(48)
 
 
@@ -122,6 +120,7 @@ def unmoving(net, **options):
     return compiled(keras_fc.regularize(net), optimizer=keras.optimizers.SGD(0.0), **options)
 
 
+@pytest.mark.release
 def test_the_recipe_solves_on_the_training_share_and_says_so_once(capsys):
     model = unmoving(net := classifier())
     for _ in range(2):
@@ -130,6 +129,7 @@ def test_the_recipe_solves_on_the_training_share_and_says_so_once(capsys):
     assert capsys.readouterr().out.count("keras_fc solved the head 'head' on 36 samples.\n") == 1
 
 
+@pytest.mark.release
 def test_a_copy_of_an_untrained_model_is_solved_too():
     net = classifier()
     net.set_weights(classifier().get_weights())
@@ -180,6 +180,7 @@ def test_features_behind_an_untrained_batch_norm_are_not_solved_on():
     np.testing.assert_equal(net.get_layer("head").get_weights(), before)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("budget", [2**30, 300])
 def test_a_generator_loses_no_batch(budget, monkeypatch):
     monkeypatch.setattr(training_data, "MAX_LOOK_AHEAD_BYTES", budget)
