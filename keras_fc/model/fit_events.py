@@ -1,7 +1,7 @@
 """The callback that brings `fit`'s events to the parts, and their logs to the other callbacks."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -20,10 +20,11 @@ class FitEvents(keras.callbacks.Callback):
         self._epoch: int | None = None
 
     @contextlib.contextmanager
-    def leading(self, callbacks: Any, names: Sequence[str]) -> Iterator[Any]:
-        """Yields the `callbacks` of `fit` with this one first. `names` are the losses it logs."""
+    def leading(self, callbacks: Any) -> Iterator[Any]:
+        """Yields the `callbacks` of `fit` with this one first."""
         is_list = isinstance(callbacks, keras.callbacks.CallbackList)
         others = callbacks.callbacks if is_list else keras.tree.flatten(callbacks or [])
+        names = [name for name in self._plan.logs.names if name.endswith("_loss")]
         for callback in others:
             # Keras knows the direction of "loss" and of compiled metrics only.
             watches = str(getattr(callback, "monitor", "")).removeprefix("val_") in names

@@ -65,7 +65,7 @@ class ForwardPass:
             for group in part.batches(readings):
                 given = next((reading.targets for reading in group), None) or targets
                 if part.needs_labels and given.labels is None:
-                    self.losses[f"{len(self.losses)}"] = _objection(part, group)
+                    _add(self.losses, f"{part.name}_loss", _objection(part, group))
                     continue
                 like = group[0].value if group else keras.tree.flatten(self._outputs)[0]
                 labels: Any = None

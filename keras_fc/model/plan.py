@@ -48,7 +48,7 @@ def attach(
         part.dtype_policy = wide_dtype(model.variable_dtype)
         with keras.name_scope(f"part_{index}"):  # Parts may share a name; their weights may not.
             part.attach(features[index])
-    return list(parts)
+    return parts
 
 
 class Plan:
@@ -113,11 +113,6 @@ class Plan:
         if not self.guard.spaces:
             return Targets(None)
         return self.task.targets(y, sample_weight, are_checked)
-
-    @property
-    def loss_names(self) -> list[str]:
-        """The logs that are better when they are lower."""
-        return [name for name in self.logs.names if name.endswith("_loss")]
 
     def read_logs(self, training: bool) -> dict[str, float]:
         """Returns the means since the metrics were last reset."""

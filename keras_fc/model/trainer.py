@@ -183,7 +183,7 @@ class PartTrainer(Mirror):
             data = TrainingData(**options, source=plan.source)
             run = Run(self, plan.task, data, options.get("verbose", "auto"), plan.readers)
             events = FitEvents(plan, run)
-            with events.leading(options.get("callbacks"), plan.loss_names) as callbacks:
+            with events.leading(options.get("callbacks")) as callbacks:
                 changes = {"x": observed(data.x), "validation_data": observed(validation)}
                 return super().fit(**{**options, **changes, "callbacks": callbacks})
 

@@ -72,7 +72,7 @@ class Anchor(Part):
 
     def on_fit_begin(self, run: Any) -> None:
         self._holds = False
-        if self.weights[1:] and (noted := as_array(self._solution)[-2:]).any():
+        if hasattr(self, "_solution") and (noted := as_array(self._solution)[-2:]).any():
             is_same = np.allclose(noted, self._signature(run), rtol=1e-6, atol=0)
             self._holds = is_same and trains_alone(self.features[0])
 
