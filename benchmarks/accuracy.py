@@ -4,7 +4,7 @@
     python -m benchmarks.accuracy development --methods plain rival recipe --seeds 0 1 2
 
 A run that has a record is skipped, so repeat a command to resume it. Only validation scores are
-shown here; `benchmarks.tables` and `benchmarks.paper_tables` report the test scores.
+shown here; `benchmarks.tables` reports the test scores.
 """
 
 import argparse

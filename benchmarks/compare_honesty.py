@@ -18,7 +18,7 @@ import numpy as np
 from scipy import special, stats
 
 import keras_fc
-from benchmarks.compare_results import append
+from benchmarks.measurements import append
 from keras_fc.comparing import intervals
 from keras_fc.comparing.plan import Plan
 
@@ -159,11 +159,14 @@ def main() -> None:
     args = parser.parse_args()
     if args.kind == "simulated":
         for name, case in CASES.items():
-            append("honesty", {"case": name, "trials": args.trials, **simulate(case, args.trials)})
+            append(
+                "compare_honesty",
+                {"case": name, "trials": args.trials, **simulate(case, args.trials)},
+            )
         return
     for name, planted in (("Keras: two seeds", False), ("Keras: planted", True)):
         trials = max(args.trials // 4, 1) if planted else args.trials
-        append("honesty", {"case": name, "trials": trials, **with_keras(trials, planted)})
+        append("compare_honesty", {"case": name, "trials": trials, **with_keras(trials, planted)})
 
 
 if __name__ == "__main__":

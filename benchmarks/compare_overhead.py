@@ -16,7 +16,7 @@ import keras
 import numpy as np
 
 import keras_fc
-from benchmarks.compare_results import append
+from benchmarks.measurements import append
 from examples import mnist
 
 
@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=100, help="at least 3")
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     args = parser.parse_args()
-    append("overhead", vars(args) | measure(**vars(args)))
+    append("compare_overhead", vars(args) | measure(**vars(args)))
 
 
 if __name__ == "__main__":

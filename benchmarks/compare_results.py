@@ -1,36 +1,13 @@
-"""Keep the measurements of `compare`, and write their tables into docs/compare.md.
+"""The tables of docs/compare.md, from the measurements of `compare`."""
 
-python -m benchmarks.compare_results
-"""
-
-import json
 from pathlib import Path
-from typing import Any
 
-import keras
 import numpy as np
 
-from benchmarks import gains, markdown_tables, records
+from benchmarks import gains, records
 from benchmarks.markdown_tables import table
-from benchmarks.records import Record
+from benchmarks.measurements import latest
 from benchmarks.runner import SEEDS, Runner
-
-FOLDER = Path(__file__).parent / "compare_records"
-PAGE = Path(__file__).parents[1] / "docs" / "compare.md"
-
-
-def read(kind: str) -> list[Record]:
-    path = FOLDER / f"{kind}.jsonl"
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [json.loads(line) for line in lines]
-
-
-def append(kind: str, record: Record) -> None:
-    line = json.dumps({**record, "keras": keras.version(), "backend": keras.backend.backend()})
-    FOLDER.mkdir(exist_ok=True)
-    with open(FOLDER / f"{kind}.jsonl", "a", encoding="utf-8") as file:
-        print(line, file=file)
-    print(line, flush=True)
 
 
 def honesty_table() -> str:
@@ -40,13 +17,13 @@ def honesty_table() -> str:
             f"{record['trials']:,}",
             *(f"{record[test]:.1%}" if test in record else "" for test in ("compare", "t-test")),
         ]
-        for record in _latest("honesty", "case")
+        for record in latest("compare_honesty", "case")
     ]
     return table(["Methods", "Trials", "`compare` sees a difference", "A t-test on runs"], rows)
 
 
 def choice_table(folder: Path = records.FOLDER) -> str:
-    found, rows, shares, seconds = _latest("tables", "table", "seed"), [], [], []
+    found, rows, shares, seconds = latest("compare_tables", "table", "seed"), [], [], []
     for name in dict.fromkeys(record["table"] for record in found):
         runner, ours = Runner(name, folder), [record for record in found if record["table"] == name]
         theirs = [
@@ -77,17 +54,10 @@ def overhead_table() -> str:
             *(f"{record[part]:.1f}" for part in ("training", "compiling", "outside_fit")),
             f"{record['overhead']:.0%}",
         ]
-        for record in _latest("overhead", "network", "backend", "epochs")
+        for record in latest("compare_overhead", "network", "backend", "epochs")
     ]
     header = ["Epochs", "Methods", "Training, s", "Compiling, s", "Outside `fit`, s", "Own cost"]
     return table(["Network", "Back end", *header], rows)
 
 
-def _latest(kind: str, *fields: str) -> list[Record]:
-    found: dict[Any, Record] = {tuple(map(record.get, fields)): record for record in read(kind)}
-    return list(found.values())
-
-
-if __name__ == "__main__":
-    tables = {write.__name__: write() for write in (honesty_table, choice_table, overhead_table)}
-    PAGE.write_text(markdown_tables.filled(PAGE.read_text("utf-8"), tables), encoding="utf-8")
+WRITERS = (honesty_table, choice_table, overhead_table)

@@ -16,7 +16,7 @@ import keras
 import numpy as np
 
 import keras_fc
-from benchmarks import compare_results, scoring, training
+from benchmarks import measurements, scoring, training
 from benchmarks.methods import PLAIN
 from benchmarks.workloads import TABLES, WORKLOADS
 
@@ -61,11 +61,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default="runs/data", help="default: %(default)s")
     args = parser.parse_args()
     keras.utils.set_random_seed(0)  # On any back end, the first call imports TensorFlow.
-    done = {(record["table"], record["seed"]) for record in compare_results.read("tables")}
+    recorded = measurements.latest("compare_tables", "table", "seed")
+    done = {(record["table"], record["seed"]) for record in recorded}
     for seed in args.seeds:
         for name in (name for name in args.tables if (name, seed) not in done):
             record = {"table": name, "seed": seed, **measure(name, seed, args.data)}
-            compare_results.append("tables", record)
+            measurements.append("compare_tables", record)
 
 
 if __name__ == "__main__":

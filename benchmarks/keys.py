@@ -12,18 +12,26 @@ from typing import Any
 
 import keras
 
+from benchmarks import photo_training
 from benchmarks.methods import Method
+from benchmarks.photo_workloads import PhotoWorkload
 from benchmarks.workloads import Workload
 
 # What Keras adds to a config, and differs between its releases or with the global policy.
 _NOISE = {"dtype", "module", "shared_object_id", "build_config"}
 
 
-def key(workload: Workload, method: Method) -> str:
-    if not (workload.family or method.recipe):
-        return ""  # A paper fixes its protocol, and the method names every strength.
+def key(workload: Workload | PhotoWorkload, method: Method) -> str:
+    if isinstance(workload, PhotoWorkload):
+        # With the defaults of `finetune`, but for the precision, which is the machine's.
+        options = photo_training.settings_of(workload, method, precision="float32").identity()
+        description = [options, workload.cached, workload.mean_per_class, workload.load.__name__]
+    elif workload.keyed or method.recipe:
+        description = _description(workload)
+    else:
+        return ""
     parts = [_plain(keras.saving.serialize_keras_object(part)) for part in method.parts()]
-    text = json.dumps([_description(workload), parts], sort_keys=True)
+    text = json.dumps([description, parts], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

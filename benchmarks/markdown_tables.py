@@ -1,7 +1,7 @@
 """Tables in Markdown, and their places in a page."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -13,9 +13,7 @@ def marker(name: str) -> str:
     return f"<!-- {name} -->\n"
 
 
-def filled(page: str, tables: Mapping[str, str]) -> str:
-    """Returns `page` with each table in place of the one after its marker, `<!-- NAME -->`."""
-    for name, text in tables.items():
-        before, after = re.split(rf"{marker(name)}(?:\|.*\n)*", page)
-        page = f"{before}{marker(name)}{text}\n{after}"
-    return page
+def filled(page: str, name: str, text: str) -> str:
+    """Returns `page` with `text` in place of the table, if any, after `<!-- NAME -->`."""
+    before, after = re.split(rf"{marker(name)}(?:\|.*\n)*", page)
+    return before + marker(name) + (text and f"{text}\n") + after

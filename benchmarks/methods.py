@@ -7,9 +7,9 @@ from typing import Any
 import keras_fc
 
 _EXCLUSIVE = (
-    {"recipe", "recipe_0_3", "consistency", "consistency_alone"},
-    {"recipe", "recipe_0_3", "logit_contraction", "relu_contraction"},
-    {"recipe_0_3", "contraction", "logit_contraction", "relu_contraction"},
+    {"recipe", "consistency", "consistency_alone"},
+    {"recipe", "logit_contraction", "relu_contraction"},
+    {"contraction", "logit_contraction", "relu_contraction"},
     {"kernel_term", "cross_term", "bias_term"},
 )
 
@@ -22,7 +22,6 @@ class Method:
     contraction: float = 0
     consistency: float = 0
     recipe: bool = False
-    recipe_0_3: bool = False
     # The papers' weight decay, which is a term of the loss; `weight_decay` is the optimizer's.
     l2: float = 0
     # Contraction at other places, and each term of Li and Maki's equation 6.
@@ -52,7 +51,7 @@ class Method:
         values: dict[str, Any] = {}
         for setting in filter("plain".__ne__, map(str.strip, text.split(","))):
             name, _, value = setting.partition("=")
-            if setting in ("recipe", "recipe_0_3"):
+            if setting == "recipe":
                 values[name] = True
             elif name == "without" and "recipe" in values:
                 values[name] = tuple(sorted({*values.get(name, ()), *value.split("+")}))

@@ -5,7 +5,6 @@ from keras import KerasTensor, layers
 
 from benchmarks import resnets
 from examples import mnist
-from keras_fc import vision
 
 
 def mnist_net(x: KerasTensor) -> KerasTensor:
@@ -47,28 +46,27 @@ def nothing(features: KerasTensor) -> KerasTensor:
 
 def last_block(x: KerasTensor, depth: int, frozen_batch_norm: bool) -> KerasTensor:
     feature = resnets.last_block(x, depth)
-    _freeze_batch_norm(x, feature, frozen_batch_norm)
+    for layer in keras.Model(x, feature).layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = not frozen_batch_norm
     return feature
 
 
-def resnet50(images: KerasTensor, size: int, frozen_batch_norm: bool) -> KerasTensor:
-    feature = resnets.last_block(resnets.trunk(_crops(images, size), 50), 50)
-    _freeze_batch_norm(images, feature, frozen_batch_norm)
-    return feature
-
-
-def vgg16(images: KerasTensor) -> KerasTensor:
+def vgg16_to_fc1(images: KerasTensor) -> KerasTensor:
     """Its layers have timm's names, whose numbers count the ReLUs and the poolings too."""
-    x, index = resnets.standardized(_crops(images, 224)), 0
+    x, index = resnets.standardized(images), 0
     for filters, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
         for name in (f"features-{index + 2 * n}" for n in range(count)):
             x = layers.Conv2D(filters, 3, padding="same", activation="relu", name=name)(x)
         x, index = layers.MaxPooling2D()(x), index + 2 * count + 1
-    x = layers.Dense(4096, "relu", name="pre_logits-fc1")(layers.Flatten()(x))
+    return layers.Dense(4096, "relu", name="pre_logits-fc1")(layers.Flatten()(x))
+
+
+def vgg16_fc2(x: KerasTensor) -> KerasTensor:
     return layers.Dense(4096, "relu", name="pre_logits-fc2")(x)
 
 
-def network_in_network(x: KerasTensor) -> KerasTensor:
+def network_in_network(x: KerasTensor, narrower: int = 1) -> KerasTensor:
     """Lin, Chen and Yan's network, with BatchNorm, and with the pooling before its last layer."""
     x = _centred(x)
     for size, widths, pooling in (
@@ -77,8 +75,8 @@ def network_in_network(x: KerasTensor) -> KerasTensor:
         (3, (192, 192), None),
     ):
         for index, filters in enumerate(widths):
-            conv = layers.Conv2D(filters, 1 if index else size, padding="same", use_bias=False)
-            x = _normalized(conv(x))
+            shape = filters // narrower, 1 if index else size
+            x = _normalized(layers.Conv2D(*shape, padding="same", use_bias=False)(x))
         if pooling:
             x = layers.Dropout(0.5)(pooling(2)(x))
     return layers.GlobalAveragePooling2D()(x)
@@ -95,19 +93,6 @@ def sequence_net(x: KerasTensor, symbols: int) -> KerasTensor:
 
 def recurrent_net(x: KerasTensor) -> KerasTensor:
     return layers.GRU(48)(layers.Conv1D(32, 3, padding="same", activation="relu")(x))
-
-
-def _crops(images: KerasTensor, size: int) -> KerasTensor:
-    """Returns augmented crops in training, and the central crop otherwise."""
-    if images.shape[1] != (side := vision.padded(size)):
-        images = layers.Resizing(side, side)(images)
-    return vision.augmentation(size)(images)
-
-
-def _freeze_batch_norm(inputs: KerasTensor, outputs: KerasTensor, frozen: bool) -> None:
-    for layer in keras.Model(inputs, outputs).layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.trainable = not frozen
 
 
 def _centred(pixels: KerasTensor) -> KerasTensor:

@@ -1,37 +1,104 @@
-"""Write the tables of docs/papers.md from the records of `accuracy.py`.
+"""The tables of docs/papers.md: the papers' figures, and the runs to set beside them."""
 
-python -m benchmarks.paper_tables
-"""
-
-import statistics
-from pathlib import Path
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks import markdown_tables, records
 from benchmarks.methods import Method
-from benchmarks.paper_workloads import PAPER_WORKLOADS
-from benchmarks.records import Record, Run
+from benchmarks.records import Record
+from benchmarks.runner import SEEDS, Runner
 
-PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
 KNN = "knn_test_error"
+Runners = Callable[[str], Runner]
 
 
 class Row(NamedTuple):
     title: str
     paper: str
-    workload: str
-    method: str
-    length: float = 1
+    # If there are several, the first seed's validation error chooses.
+    methods: tuple[str, ...]
     score: str = "test_error"
+    # The head's phase alone.
+    is_start: bool = False
 
 
-def _mnist(*rows: tuple[str, str, str]) -> list[Row]:
-    return [Row(title, paper, "paper_mnist", method) for title, paper, method in rows]
+class Column(NamedTuple):
+    workload: str
+    on_gpu: bool
+    length: float = 1
+    seeds: tuple[int, ...] = SEEDS
+    # The workload that validates, if this one trains on all of the data.
+    search: str | None = None
 
 
-def _table_5(workload: str, paper: str, length: float = 1) -> list[Row]:
-    """`paper` has the figures of rows 0 to 6, with a dash for a row that it lacks."""
-    l2, contraction = (5e-4, 1e-2) if "vgg16" in workload else (1e-5, 1e-3)
+@dataclasses.dataclass
+class Table:
+    title: str
+    rows: list[Row]
+    columns: list[Column]
+    as_accuracy: bool = False
+    shows_feature: bool = False
+
+
+def runs(row: Row, column: Column, runners: Runners) -> tuple[Method, list[Record]]:
+    """Returns a cell's method, and a record for each seed, which a runner with data makes."""
+    length = 0 if row.is_start else column.length
+
+    def validation_error(method: Method) -> float:
+        record = runners(column.search or column.workload).record(method, SEEDS[0], length)
+        return record[row.score.replace("test", "validation")]
+
+    methods = [Method.parse(text) for text in row.methods]
+    method = min(methods, key=validation_error) if len(methods) > 1 else methods[0]
+    return method, [runners(column.workload).record(method, seed, length) for seed in column.seeds]
+
+
+def written(table: Table, runners: Runners) -> str:
+    """Returns the table, without any GPU column that lacks a record; or nothing, if all do."""
+    columns: dict[str, list[str]] = {}
+    for column in table.columns:
+        with contextlib.suppress(*[LookupError] * column.on_gpu):
+            columns |= _cells(table, column, runners)
+    if not columns:
+        return ""
+    titles, figures = zip(*((row.title, row.paper) for row in table.rows), strict=True)
+    columns = {table.title: [*titles], "Paper": [*figures], **columns}
+    return markdown_tables.table([*columns], zip(*columns.values(), strict=True))
+
+
+def _cells(table: Table, column: Column, runners: Runners) -> dict[str, list[str]]:
+    methods, done = zip(*(runs(row, column, runners) for row in table.rows), strict=True)
+    title = f"`{column.workload}`" + (f" × {column.length:g}" if column.length != 1 else "")
+    title += f", {done[0][0]['device'].upper()}"
+    pairs = list(zip(table.rows, done, strict=True))
+    cells = {title: [_figure(records.values(d, row.score), table.as_accuracy) for row, d in pairs]}
+    where = " on a GPU" if column.on_gpu and not table.columns[0].on_gpu else ""
+    if table.shows_feature:
+        sizes = (np.mean([r.get("test_mean_square", np.nan) for r in d]) for d in done)
+        cells[f"Feature's mean square{where}"] = [f"{size:.2g}" for size in sizes]
+    chooses = any(len(row.methods) > 1 for row in table.rows)
+    return cells | {f"Method{where * chooses}": [f"`{method}`" for method in methods]}
+
+
+def _figure(errors: np.ndarray, as_accuracy: bool) -> str:
+    if (errors == 100).all():
+        return "diverged"
+    values = 100 - errors if as_accuracy else errors
+    spread = f" ({values.min():.2f}–{values.max():.2f})" if len(values) > 1 else ""
+    return f"{values.mean():.2f}{spread}"
+
+
+def _rows(*rows: tuple[str, str, str]) -> list[Row]:
+    return [Row(title, paper, (method,)) for title, paper, method in rows]
+
+
+def _table_5(title: str, paper: str, *columns: Column) -> Table:
+    """`paper` has the figures of its rows 0 to 6, with a dash for a row that it lacks."""
+    l2, contraction = (5e-4, 1e-2) if "VGG16" in title else (1e-5, 1e-3)
     methods = {
         "The head alone": Method(),
         "No regularization": Method(),
@@ -41,123 +108,108 @@ def _table_5(workload: str, paper: str, length: float = 1) -> list[Row]:
         "Dropout and contraction": Method(dropout=0.5, contraction=contraction),
         "All three": Method(l2=l2, dropout=0.5, contraction=contraction),
     }
-    rows = enumerate(zip(methods.items(), paper.split(), strict=True))
-    return [
-        Row(f"({number}) {title}", figure, workload, str(method), length if number else 0)
-        for number, ((title, method), figure) in rows
+    numbered = enumerate(zip(methods.items(), paper.split(), strict=True))
+    rows = [
+        Row(f"({number}) {name}", figure, (str(method),), is_start=not number)
+        for number, ((name, method), figure) in numbered
         if figure != "-"
     ]
+    rows += _rows(("The recipe", "", "recipe"))
+    return Table(f"{title}: accuracy", rows, [*columns], as_accuracy=True, shows_feature=True)
 
 
-def _lcnn(workload: str, baseline: str, alpha: float, paper: list[str], length: float) -> list[Row]:
-    lcnn_1, lcnn_2 = f"{baseline},consistency_alone={alpha}", f"{baseline},consistency={alpha}"
+def _lcnn(baseline: str, alphas: Iterable[float], paper: list[str]) -> list[Row]:
+    lcnn_1, lcnn_2 = (
+        tuple(f"{baseline},{name}={alpha}" for alpha in alphas)
+        for name in ("consistency_alone", "consistency")
+    )
     return [
-        Row("Baseline", paper[0], workload, baseline, length),
-        Row("Baseline, k-NN", "", workload, baseline, length, KNN),
-        Row("LCNN-1, k-NN", paper[1], workload, lcnn_1, length, KNN),
-        Row("LCNN-1, its head", "", workload, lcnn_1, length),
-        Row("LCNN-2, argmax", paper[2], workload, lcnn_2, length),
-        Row("LCNN-2, k-NN", paper[3], workload, lcnn_2, length, KNN),
+        Row("Baseline, argmax", paper[0], (baseline,)),
+        Row("Baseline, k-NN", "", (baseline,), KNN),
+        Row("LCNN-1, k-NN", paper[1], lcnn_1, KNN),
+        Row("LCNN-2, argmax", paper[2], lcnn_2),
+        Row("LCNN-2, k-NN", paper[3], lcnn_2, KNN),
     ]
+
+
+def _cpu(workload: str, **more: object) -> Column:
+    return Column(workload, on_gpu=False, **more)  # type: ignore[arg-type]
+
+
+def _gpu(workload: str, **more: object) -> Column:
+    return Column(workload, on_gpu=True, seeds=SEEDS[:1], **more)  # type: ignore[arg-type]
 
 
 _TABLE_2 = {10: 0.53, 1: 0.46, 0.1: 0.57, 0.01: 0.62, 0.001: 0.65, 0.0001: 0.69, 0: 0.70}
-ERROR_TABLES = {
-    "table_2": _mnist(
-        *((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())
-    ),
-    "table_3": _mnist(
-        ("No regularization", "0.70", "plain"),
-        ("Dropout", "0.51", "dropout=0.5"),
-        ("Contraction", "0.41", "contraction=1"),
-        ("Both", "0.46", "dropout=0.5,contraction=1"),
-    ),
-    "equation_6": _mnist(
-        ("‖W x‖²", "0.47", "kernel_term=1"),
-        ("2 (W x)ᵀ b", "0.69", "cross_term=1"),
-        ("‖b‖²", "0.67", "bias_term=1"),
-    ),
-    "places": _mnist(
-        ("After the ReLU, η = 1", "", "relu_contraction=1"),
-        ("The logits, η = 0.1", "", "logit_contraction=0.1"),
-    ),
-    "mnist_search": [
-        Row(f"`{method}`", "", "mark_mnist_search", method, score="validation_error")
-        for method in (
-            "plain",
-            "dropout=0.5,label_smoothing=0.1",
-            "contraction=1",
-            "contraction=1,l2=0.0005",
-            "consistency=0.05",
-            "recipe_0_3",
-        )
-    ],
-    "mnist_mark": [Row("The recipe of 0.3", "0.41", "mark_mnist", "recipe_0_3")],
-    "few_digits": [
-        Row(title, "", "paper_digits", method)
-        for title, method in {
-            "No regularization": "plain",
-            "Before the ReLU, η = 10": "contraction=10",
-            "‖W x‖² alone": "kernel_term=10",
-            "2 (W x)ᵀ b alone": "cross_term=10",
-            "‖b‖² alone": "bias_term=10",
-            "After the ReLU, η = 10": "relu_contraction=10",
-            "The logits, η = 1": "logit_contraction=1",
-            "The logits, η = 0.1": "logit_contraction=0.1",
-            "The logits, η = 0.01": "logit_contraction=0.01",
-        }.items()
-    ],
-    "cifar": _lcnn("paper_cifar", "l2=0.0005", 0.05, ["10.41", "", "9.75", ""], 0.2),
-    "cifar_augmented": _lcnn("paper_cifar_augmented", "l2=0.0005", 0.05, ["8.81", "", "", ""], 0.2),
-}
-ACCURACY_TABLES = {
+_MNIST = [_gpu("paper_mnist"), _gpu("paper_mnist", length=5)]
+_MARK = ("dropout=0.5,label_smoothing=0.1", "recipe", "recipe,contraction=1")
+
+# In the order in which a GPU completes them.
+TABLES = {
     "flowers_resnet50": _table_5(
-        "paper_flowers_resnet50", "86.55 87.59 86.13 89.32 91.49 92.49 92.55", 0.5
+        "Flowers-102, ResNet-50",
+        "86.55 87.59 86.13 89.32 91.49 92.49 92.55",
+        _cpu("short_flowers_resnet50"),
+        _gpu("paper_flowers_resnet50"),
     ),
-    "flowers_vgg16": _table_5("paper_flowers_vgg16", "- 83.09 83.69 84.78 87.38 85.97 79.61", 0.04),
-    "caltech": _lcnn(
-        "paper_caltech",
-        "dropout=0.5,l2=0.0005",
-        0.0005,
-        ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
-        0.5,
+    "caltech": Table(
+        "Caltech-101: accuracy per class",
+        _lcnn(
+            "dropout=0.5,l2=0.0005",
+            (0.05, 0.5, 5),
+            ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
+        ),
+        [_cpu("short_caltech"), _gpu("paper_caltech")],
+        as_accuracy=True,
     ),
-    "flowers_mark": [Row("The recipe of 0.3", "92.55", "mark_flowers", "recipe_0_3")],
+    "flowers_mark": Table(
+        "Flowers-102, ResNet-50: accuracy",
+        _rows(("The recipe", "92.55", "recipe")),
+        [_gpu("mark_flowers")],
+        as_accuracy=True,
+    ),
+    "mnist_mark": Table(
+        "MNIST: error",
+        [Row("The best on validation", "0.41", _MARK)],
+        [
+            _cpu("short_mnist", search="short_mnist_search"),
+            Column("mark_mnist", on_gpu=True, search="mark_mnist_search"),
+        ],
+    ),
+    "cifar": Table(
+        "CIFAR-10: error",
+        _lcnn("l2=0.0005", (0.005, 0.05), ["10.41", "", "9.75", ""]),
+        [_cpu("short_cifar"), _gpu("paper_cifar"), _gpu("paper_cifar_augmented")],
+    ),
+    "table_2": Table(
+        "MNIST: error",
+        _rows(*((f"η = {s}", f"{e:.2f}", str(Method(contraction=s))) for s, e in _TABLE_2.items())),
+        _MNIST[:1],
+    ),
+    "table_3": Table(
+        "MNIST: error",
+        _rows(
+            ("No regularization", "0.70", "plain"),
+            ("Dropout", "0.51", "dropout=0.5"),
+            ("Contraction", "0.41", "contraction=1"),
+            ("Both", "0.46", "dropout=0.5,contraction=1"),
+            ("‖W x‖² alone", "0.47", "kernel_term=1"),
+            ("2 (W x)ᵀ b alone", "0.69", "cross_term=1"),
+            ("‖b‖² alone", "0.67", "bias_term=1"),
+            ("After the ReLU", "", "relu_contraction=1"),
+            ("The logits", "", "logit_contraction=0.1"),
+        ),
+        _MNIST,
+    ),
+    "flowers_vgg16": _table_5(
+        "Flowers-102, VGG16", "- 83.09 83.69 84.78 87.38 85.97 79.61", _gpu("paper_flowers_vgg16")
+    ),
+    "birds_resnet50": _table_5(
+        "CUB-200-2011, ResNet-50",
+        "69.54 74.54 74.85 77.39 82.57 81.08 80.10",
+        _gpu("paper_birds_resnet50"),
+    ),
+    "birds_vgg16": _table_5(
+        "CUB-200-2011, VGG16", "- 75.04 73.46 77.10 78.55 79.74 77.74", _gpu("paper_birds_vgg16")
+    ),
 }
-
-
-def cells(row: Row, runs: dict[Run, Record], as_accuracy: bool) -> list[str]:
-    """Returns the row with every seed that has a record: their mean, and then their range."""
-    steps = round(row.length * PAPER_WORKLOADS[row.workload].steps)
-    wanted = Run(row.workload, Method.parse(row.method), 0, steps)
-    found = {run.seed: record for run, record in runs.items() if run._replace(seed=0) == wanted}
-    arguments = f"{row.workload} --methods {row.method}"
-    if row.length != 1:
-        arguments += f" --length {row.length:g}"
-    if not found:
-        raise LookupError(f"There is no record of {arguments}. Run benchmarks.accuracy.")
-    if found.keys() - {0}:
-        arguments += f" --seeds {' '.join(map(str, sorted(found)))}"
-
-    values = [100 - r[row.score] if as_accuracy else r[row.score] for r in found.values()]
-    ours = f"{statistics.mean(values):.2f}"
-    if all(record[row.score] == 100 for record in found.values()):
-        ours = "diverged"
-    elif len(values) > 1:
-        ours += f" ({min(values):.2f}–{max(values):.2f})"
-    hardware = ", ".join(sorted({record["device"].upper() for record in found.values()}))
-    return [row.title, row.paper, ours, str(len(values)), hardware, f"`{arguments}`"]
-
-
-def filled(page: str, runs: dict[Run, Record]) -> str:
-    header = ["", "Paper", "Ours", "Seeds", "On", "Arguments"]
-    tables = {
-        name: markdown_tables.table(header, [cells(r, runs, name in ACCURACY_TABLES) for r in rows])
-        for name, rows in (ERROR_TABLES | ACCURACY_TABLES).items()
-    }
-    return markdown_tables.filled(page, tables)
-
-
-if __name__ == "__main__":
-    text = filled(PAGE.read_text(encoding="utf-8"), records.read(records.FOLDER))
-    PAGE.write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""timm's ResNets in plain Keras, cut in two before their last residual block."""
+"""timm's ResNets in plain Keras, cut in two before their last residual blocks."""
 
 import numpy as np
 from keras import KerasTensor, layers
@@ -13,20 +13,24 @@ def standardized(pixels: KerasTensor) -> KerasTensor:
     return layers.Rescaling(1 / 255 / PIXEL_DEVIATION, -PIXEL_MEAN / PIXEL_DEVIATION)(pixels)
 
 
-def trunk(images: KerasTensor, depth: int) -> KerasTensor:
-    """Returns the output of all but the last block."""
+def trunk(images: KerasTensor, depth: int, last_blocks: int = 1) -> KerasTensor:
+    """Returns the output of all but the last blocks."""
     x = layers.ReLU()(_convolve(standardized(images), 64, 7, 2, "conv1", "bn1"))
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
-    blocks = [(stage, n) for stage, count in enumerate(BLOCKS[depth], 1) for n in range(count)]
-    for stage, index in blocks[:-1]:
+    for stage, index in _blocks(depth)[:-last_blocks]:
         x = _residual(x, depth, stage, index)
     return x
 
 
-def last_block(x: KerasTensor, depth: int) -> KerasTensor:
+def last_block(x: KerasTensor, depth: int, last_blocks: int = 1) -> KerasTensor:
     """Returns the pooled feature, from the output of `trunk`."""
-    x = _residual(x, depth, 4, BLOCKS[depth][-1] - 1)
+    for stage, index in _blocks(depth)[-last_blocks:]:
+        x = _residual(x, depth, stage, index)
     return layers.GlobalAveragePooling2D(name="avg_pool")(x)
+
+
+def _blocks(depth: int) -> list[tuple[int, int]]:
+    return [(stage, n) for stage, count in enumerate(BLOCKS[depth], 1) for n in range(count)]
 
 
 def _residual(x: KerasTensor, depth: int, stage: int, index: int) -> KerasTensor:

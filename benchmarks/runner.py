@@ -5,15 +5,16 @@ import functools
 import gc
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 
-from benchmarks import keys, records, rivals, training
+from benchmarks import keys, photo_training, records, rivals, training
 from benchmarks.methods import PLAIN, Method
 from benchmarks.paper_workloads import PAPER_WORKLOADS
+from benchmarks.photo_workloads import PHOTO_WORKLOADS, PhotoWorkload
 from benchmarks.records import Record, Run
-from benchmarks.splits import Splits
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS
 from keras_fc import vision
 
 SEEDS = (0, 1, 2)
@@ -21,8 +22,8 @@ SEEDS = (0, 1, 2)
 LENGTHS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1)
 
 
-def all_workloads() -> dict[str, Workload]:
-    return WORKLOADS | PAPER_WORKLOADS
+def all_workloads() -> dict[str, Any]:
+    return {**WORKLOADS, **PAPER_WORKLOADS, **PHOTO_WORKLOADS}
 
 
 class Runner:
@@ -35,9 +36,9 @@ class Runner:
         self._key = functools.cache(functools.partial(keys.key, self.workload))
 
     @functools.cached_property
-    def splits(self) -> Splits:
+    def splits(self) -> Any:
         keras.config.set_dtype_policy("float32")
-        return self.workload.load(self.data)  # type: ignore[arg-type]
+        return self.workload.load(self.data)
 
     @functools.cached_property
     def tuned(self) -> dict[str, Method]:
@@ -65,7 +66,11 @@ class Runner:
                     "workload and the parts as they are now. Run benchmarks.accuracy."
                 )
             gc.collect()  # Else the last run's model is freed in this one's time.
-            results = training.train(self.workload, self.splits, method, seed, steps)
+            arguments = self.workload, self.splits, method, seed, steps
+            if isinstance(self.workload, PhotoWorkload):
+                results = photo_training.train(*arguments, cache=self.data / "cache")
+            else:
+                results = training.train(*arguments)
             results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
             results["device"] = "gpu" if vision.has_gpu() else "cpu"
             self.runs[run] = records.append(self.folder, run, results)

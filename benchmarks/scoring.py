@@ -8,7 +8,7 @@ from scipy import special
 from sklearn.neighbors import KNeighborsClassifier
 
 import keras_fc
-from benchmarks.splits import Samples, Splits
+from benchmarks.splits import Splits
 from keras_fc.comparing import scoring as comparing
 
 BATCH_SIZE = 100
@@ -17,29 +17,25 @@ NEIGHBOURS = 5
 NO_ANSWER = -1
 
 
-def scores(model: keras.Model, data: Splits, per_class: bool, knn: bool) -> dict[str, Any]:
+def scores(model: keras.Model, data: Splits, knn: bool) -> dict[str, Any]:
     """Returns the head's scores on each split that was held out and, with `knn`, k-NN's error."""
     held_out = {"validation": data.validation, "test": data.test}
     held_out = {name: samples for name, samples in held_out.items() if len(samples.y)}
     found = {
         f"{name}_{score}": value
         for name, samples in held_out.items()
-        for score, value in head_scores(predict(model, samples.x), samples.y, per_class).items()
+        for score, value in head_scores(predict(model, samples.x), samples.y).items()
     }
     if knn:
         extractor = keras_fc.feature_extractor(model)
         known = predict(extractor, data.train.x)
         for name, samples in held_out.items():
-            votes = _votes(known, data.train.y, predict(extractor, samples.x))
-            found[f"knn_{name}_error"] = error(votes, samples.y, per_class)
+            guesses = votes(known, data.train.y, predict(extractor, samples.x))
+            found[f"knn_{name}_error"] = error(guesses, samples.y, per_class=False)
     return found
 
 
-def head_error(model: keras.Model, samples: Samples, per_class: bool) -> float:
-    return head_scores(predict(model, samples.x), samples.y, per_class)["error"]
-
-
-def head_scores(logits: np.ndarray, labels: np.ndarray, per_class: bool) -> dict[str, Any]:
+def head_scores(logits: np.ndarray, labels: np.ndarray, per_class: bool = False) -> dict[str, Any]:
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     answered = np.isfinite(logits).all(axis=1)
@@ -61,7 +57,7 @@ def error(guesses: np.ndarray, labels: np.ndarray, per_class: bool) -> float:
     return 100 * float(np.average(guesses != labels, weights=weights))
 
 
-def _votes(known: np.ndarray, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def votes(known: np.ndarray, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
     if not (np.isfinite(known).all() and np.isfinite(codes).all()):
         return np.full(len(codes), NO_ANSWER)
     return KNeighborsClassifier(NEIGHBOURS).fit(known, labels).predict(codes)

@@ -103,6 +103,8 @@ def features(data: Path, images: Loader, weights: str, side: int, frozen: bool =
 def image_files(folder: Path, leave_out: Sequence[str] = ("BACKGROUND_Google",)) -> Samples:
     """Returns the paths of the photos under a folder. A photo's class is its folder's name."""
     paths = [path for path in folder.rglob("*.jpg") if path.parent.name not in leave_out]
+    if not paths:
+        raise FileNotFoundError(f"There are no photos in {folder}.")
     names = np.array([path.parent.name for path in paths])
     return splits.labelled(np.array([path.as_posix() for path in paths]), names)
 

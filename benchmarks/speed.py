@@ -3,7 +3,7 @@
     KERAS_BACKEND=jax python -m benchmarks.speed mlp mnist_net resnet50
 
 The models take turns in random order. A round gives each a few steps and yields one ratio; the
-table has the median ratio over the rounds, and its 95% bootstrap interval.
+record has the median ratio over the rounds, and its 95% bootstrap interval.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import numpy as np
 from keras import layers, ops
 
 import keras_fc
+from benchmarks import measurements
 from examples.mnist import mnist_net
 
 OPERATIONS = ("fit", "evaluate", "predict")
@@ -123,10 +124,11 @@ def step_seconds(model: keras.Model, operation: str, data: tuple, batch_size: in
     return float(np.mean(timer.seconds[1:]))  # The first step also waits for the data pipeline.
 
 
-def summary(ratios: np.ndarray, rng: np.random.Generator) -> str:
+def summary(ratios: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
     medians = np.median(rng.choice(ratios, (2000, len(ratios))), axis=1)
     low, high = np.percentile(medians, [2.5, 97.5])
-    return f"{np.median(ratios):.3f} ({low:.3f}–{high:.3f})"
+    found = {"ratio": np.median(ratios), "low": low, "high": high}
+    return {name: round(float(value), 3) for name, value in found.items()}
 
 
 def run(name: str, contenders: list[str], operations: list[str], seconds: float) -> None:
@@ -150,15 +152,12 @@ def run(name: str, contenders: list[str], operations: list[str], seconds: float)
         while time.perf_counter() < deadline or len(times["plain"]) < 5:
             for key in rng.permutation(list(times)):
                 times[key].append(step_seconds(models[key], operation, data, workload.batch_size))
-        cells = [
-            summary(np.divide(times[key], times[rival_of(key, operation)]), rng)
-            for key in contenders
-        ]
-        plain = f"{1000 * np.median(times['plain']):.3g} ms × {len(times['plain'])}"
-        print("|", " | ".join([name, keras.backend.backend(), operation, plain, *cells]), "|")
-        if operation == "fit" and "consistency" in contenders:
-            ratios = np.divide(times["consistency"], times["plain"])
-            print(f"{name}: consistency against the plain step, {summary(ratios, rng)}", flush=True)
+        for key in contenders:
+            for rival in dict.fromkeys([rival_of(key, operation), "plain"]):
+                record = {"network": name, "call": operation, "contender": key, "rival": rival}
+                record |= summary(np.divide(times[key], times[rival]), rng)
+                step = {"rounds": len(times[key]), "rival_ms": 1000 * np.median(times[rival])}
+                measurements.append("steps", record | {k: round(v, 3) for k, v in step.items()})
 
 
 def time_regularize() -> None:
@@ -182,8 +181,6 @@ def main(argv: list[str] | None = None) -> None:
         "--seconds", type=float, default=90, help="for `fit`; the others get a third each"
     )
     args = parser.parse_args(argv)
-    columns = ["Network", "Back end", "Call", "Plain step × rounds", *args.contenders]
-    print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
     for name in args.workloads:
         if name == "regularize":
             time_regularize()

@@ -1,17 +1,26 @@
-"""Write the recipe's tables into the docs, from the records of `accuracy.py`.
+"""Write every measured table into the docs, from the records.
 
 python -m benchmarks.tables
 """
 
+import functools
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import gains, markdown_tables, records
+from benchmarks import (
+    compare_results,
+    gains,
+    markdown_tables,
+    paper_tables,
+    photo_results,
+    records,
+    speed_tables,
+)
 from benchmarks.accuracy import GROUPS
 from benchmarks.markdown_tables import table
 from benchmarks.methods import PLAIN, RECIPE
@@ -183,21 +192,39 @@ WRITERS = (
 )
 
 
+def writers() -> dict[str, Callable[[], str]]:
+    """Returns what writes each table, by the name in its marker."""
+    runners = functools.cache(Runner)
+    rows = [runners(name) for name in WORKLOADS]
+    others = *speed_tables.WRITERS, *compare_results.WRITERS, photo_results.finetune_table
+    return {
+        **{write.__name__: functools.partial(write, rows) for write in WRITERS},
+        **{write.__name__: write for write in others},
+        **{
+            name: functools.partial(paper_tables.written, paper_table, runners)
+            for name, paper_table in paper_tables.TABLES.items()
+        },
+    }
+
+
 def fresh_pages() -> dict[Path, str]:
     """Returns each page with a fresh table after each marker such as `<!-- errors_table -->`."""
-    rows = [Runner(name) for name in WORKLOADS]
     pages = {page: page.read_text(encoding="utf-8") for page in PAGES}
-    for write in WRITERS:
+    for name, write in writers().items():
         for page, text in pages.items():
-            if markdown_tables.marker(write.__name__) in text:
-                signed = re.sub(r"\binf\b", "∞", re.sub(r"(?<=[ (])-(?=\w)", "−", write(rows)))
-                pages[page] = markdown_tables.filled(text, {write.__name__: signed})
+            if markdown_tables.marker(name) in text:
+                signed = re.sub(r"\binf\b", "∞", re.sub(r"(?<=[ (])-(?=\w)", "−", write()))
+                pages[page] = markdown_tables.filled(text, name, signed)
     return pages
 
 
-if __name__ == "__main__":
+def write() -> None:
     try:
         for page, text in fresh_pages().items():
             page.write_text(text, encoding="utf-8")
     except LookupError as missing:
         raise SystemExit(missing) from None
+
+
+if __name__ == "__main__":
+    write()

@@ -19,8 +19,6 @@ from benchmarks.splits import Splits
 from benchmarks.workloads import Workload
 from keras_fc import vision
 
-KEPT_MODELS = 5
-
 
 def train(workload: Workload, data: Splits, method: Method, seed: int, steps: int) -> Record:
     """Returns the scores, the time from wrapping to the end of `fit`, and the last epoch's logs."""
@@ -51,8 +49,8 @@ def train(workload: Workload, data: Splits, method: Method, seed: int, steps: in
         "first_step_cpu_seconds": trainer.first_step_seconds,
     }
 
-    found = scoring.scores(model, data, workload.mean_per_class, workload.score_knn)
-    if not (workload.keep_best or math.isfinite(trainer.logs.get("loss", 0))):
+    found = scoring.scores(model, data, workload.score_knn)
+    if not math.isfinite(trainer.logs.get("loss", 0)):
         # A ReLU can turn NaN into zero, and so hide it.
         found |= {name: 100.0 for name in found if name.endswith("_error")}
     return found | times | trainer.logs
@@ -119,22 +117,13 @@ def _regularized(model: keras.Model, body: keras.Model, method: Method) -> keras
 
     if method.recipe:  # It was wrapped before the head's phase.
         return model
-    if method.recipe_0_3:
-        part = keras_fc.parts.AdaptiveConsistency(max_gradient=1.5, gate=0, balanced=False)
-        return keras_fc.regularize(model, parts=[part])
 
     contraction: Any = method.contraction or None
     if method.logit_contraction:
         contraction = {"head": method.logit_contraction}
     if method.relu_contraction:
         contraction = {body.layers[-1].name: method.relu_contraction}
-    consistency = None
-    if strength := method.consistency or method.consistency_alone:
-        classes = max(2, model.get_layer("head").units)
-        # The papers' records have a random start of `A`.
-        consistency = keras_fc.LabelConsistent(
-            classes, strength, kernel_initializer="glorot_uniform"
-        )
+    consistency = method.consistency or method.consistency_alone or None
     if not (contraction or consistency):
         return model
     return keras_fc.regularize(
@@ -160,15 +149,15 @@ class _Trainer:
         rate = self.workload.head_learning_rate
         phase = dataclasses.replace(self.workload, learning_rate=rate, cosine_decay=False)
         compile_model(model, phase, Method(epsilon=self.method.epsilon), steps)
-        self._fit(model, steps, keep_best=False)
+        self._fit(model, steps)
         for layer in thawed:
             layer.trainable = True
 
     def train(self, model: keras.Model, steps: int) -> None:
         compile_model(model, self.workload, self.method, steps)
-        self.logs = self._fit(model, steps, self.workload.keep_best)
+        self.logs = self._fit(model, steps)
 
-    def _fit(self, model: keras.Model, steps: int, keep_best: bool) -> dict[str, float]:
+    def _fit(self, model: keras.Model, steps: int) -> dict[str, float]:
         workload = self.workload
         augments = [workload.augment] if workload.augment else []
         if self.method.shift:
@@ -184,7 +173,7 @@ class _Trainer:
             epochs=math.ceil(steps / len(data)),
             shuffle=False,
             verbose=0,
-            callbacks=[counter, _KeepBest(workload, self.data)] if keep_best else [counter],
+            callbacks=[counter],
         ).history
         model.steps_per_execution = 1
         self.first_step_seconds += counter.first_step_seconds
@@ -206,23 +195,3 @@ class _StepCounter(keras.callbacks.Callback):
         self.first_step_seconds = self.first_step_seconds or time.process_time() - self.start
         if self.done + batch + 1 >= self.steps or not math.isfinite(logs["loss"]):
             self.model.stop_training = True
-
-
-class _KeepBest(keras.callbacks.Callback):
-    """Ends training with the best of `KEPT_MODELS` evenly spaced models, by validation error."""
-
-    def __init__(self, workload: Workload, data: Splits) -> None:
-        super().__init__()
-        self.per_class, self.validation = workload.mean_per_class, data.validation
-        self.least_error, self.weights = math.inf, None
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        epochs = self.params["epochs"]
-        if (epoch + 1) * KEPT_MODELS // epochs > epoch * KEPT_MODELS // epochs:
-            error = scoring.head_error(self.model, self.validation, self.per_class)
-            if error < self.least_error:
-                self.least_error, self.weights = error, self.model.get_weights()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self.weights is not None:
-            self.model.set_weights(self.weights)

@@ -33,14 +33,13 @@ class Workload:
     # Before the run proper, the head trains alone, with no regularizer but the recipe.
     head_steps: int = 0
     head_learning_rate: float = 0
-    # Score the best of five evenly spaced models, by validation error, in place of the last.
-    keep_best: bool = False
-    mean_per_class: bool = False
     score_knn: bool = False
 
     # These change no run's result, and so are no part of a record's key.
     family: str = dataclasses.field(default="", compare=False)
     held_out: bool = dataclasses.field(default=False, compare=False)
+    # False where a paper fixes the whole protocol, so that only a recipe's record needs a key.
+    keyed: bool = dataclasses.field(default=True, compare=False)
     tuning_seeds: int = dataclasses.field(default=1, compare=False)
     # For JAX on a GPU, where a small network's step is shorter than the Python around it.
     steps_per_execution: int = dataclasses.field(default=1, compare=False)

@@ -117,8 +117,8 @@ def test_the_published_tables_are_those_of_the_records():
     pages = tables.fresh_pages()
     for page, text in pages.items():
         assert page.read_text(encoding="utf-8") == text
-    for write in tables.WRITERS:
-        assert any(f"<!-- {write.__name__} -->" in text for text in pages.values())
+    for name in tables.writers():
+        assert any(f"<!-- {name} -->" in text for text in pages.values())
 
 
 @pytest.mark.parametrize("best", range(5))

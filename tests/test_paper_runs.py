@@ -1,18 +1,15 @@
 """What the runner does for the papers' protocols, on a small network."""
 
 import dataclasses
-import itertools
 
 import keras
 import numpy as np
 import pytest
 import support
 from keras import layers
-from PIL import Image
 
-from benchmarks import paper_tables, records, scoring, splits, training
+from benchmarks import scoring, splits, training
 from benchmarks.methods import Method
-from benchmarks.paper_workloads import PAPER_WORKLOADS
 from benchmarks.workloads import Workload
 
 DATA = splits.Splits(*splits.deal(splits.Samples(*support.learnable(150)), 30, 60, 60))
@@ -80,21 +77,6 @@ def test_the_head_trains_alone_and_then_with_the_rest(trained):
     assert not np.allclose(trained("plain", **phase)["fc"][0], start["fc"][0])
 
 
-def test_the_best_of_five_models_is_chosen_on_validation_data(trained, monkeypatch):
-    errors, seen = iter([5, 2, 3, 2, 4]), []
-
-    def error(model, samples, per_class):
-        assert samples is DATA.validation
-        seen.append(model.get_layer("fc").get_weights())
-        return next(errors)
-
-    monkeypatch.setattr(scoring, "head_error", error)
-    kept = trained("contraction=1", 10, keep_best=True)
-    assert len(seen) == 5
-    np.testing.assert_equal(kept["fc"], seen[1])
-    np.testing.assert_allclose(kept["fc"][0], trained("contraction=1", 4)["fc"][0], atol=1e-6)
-
-
 def test_errors_of_the_head_and_of_the_neighbours():
     feature = keras.Input((1,))
     # The head always answers 0, while the feature holds the class.
@@ -102,9 +84,10 @@ def test_errors_of_the_head_and_of_the_neighbours():
     labels = np.repeat([0, 1, 2], [60, 30, 15])
     samples = splits.Samples(labels[:, None].astype("float32"), labels)
     data = splits.Splits(samples, samples.take(np.arange(0)), samples)
-    found = scoring.scores(model, data, per_class=False, knn=True)
+    found = scoring.scores(model, data, knn=True)
     assert (found["test_error"], found["knn_test_error"]) == pytest.approx((100 * 45 / 105, 0))
-    assert scoring.head_error(model, samples, per_class=True) == pytest.approx(100 * 2 / 3)
+    per_class = scoring.head_scores(np.zeros((105, 3)), labels, per_class=True)
+    assert per_class["error"] == pytest.approx(100 * 2 / 3)
 
 
 def test_a_run_that_diverges_gets_everything_wrong():
@@ -119,46 +102,3 @@ def test_a_method_sets_the_optimizer():
     config = model.optimizer.get_config()
     wanted = {"epsilon": 1e-10, "learning_rate": 2 * RATE, "use_ema": True, "ema_momentum": 0.9}
     assert {name: config[name] for name in wanted} == wanted
-
-
-@pytest.mark.parametrize(
-    ("workload", "folders", "counts"),
-    [
-        ("paper_birds_vgg16", {"cub200/train/a": 4, "cub200/test/a": 2}, [3, 1, 2]),
-        ("paper_caltech", {"caltech101/a": 65, "caltech101/BACKGROUND_Google": 1}, [30, 5, 30]),
-    ],
-    ids=["birds", "caltech"],
-)
-def test_image_splits_have_their_sizes_and_share_nothing(tmp_path, workload, folders, counts):
-    shades = itertools.count(0, 3)
-    for folder, count in folders.items():
-        (tmp_path / folder).mkdir(parents=True)
-        for index in range(count):
-            Image.new("L", (8, 8), next(shades)).save(tmp_path / folder / f"{index}.jpg")
-    data = PAPER_WORKLOADS[workload].load(tmp_path)
-    assert [len(part.y) for part in data] == counts
-    assert len({image[0, 0, 0] for part in data for image in part.x}) == sum(counts)
-
-
-def test_the_papers_tables_are_those_of_the_records():
-    page = paper_tables.PAGE.read_text(encoding="utf-8")
-    assert paper_tables.filled(page, records.read(records.FOLDER)) == page
-
-
-def test_a_papers_row_has_its_own_runs_and_their_command():
-    row = paper_tables.Row("Row", "1.00", "paper_mnist", "dropout=0.5", length=0.5)
-    runs = {
-        records.Run("paper_mnist", Method(dropout=0.5), seed, steps): {
-            "test_error": error,
-            "device": "cpu",
-        }
-        for seed, steps, error in [(0, 10_000, 1.0), (2, 10_000, 4.0), (1, 20_000, 50.0)]
-    }
-    assert paper_tables.cells(row, runs, as_accuracy=True)[2:] == [
-        "97.50 (96.00–99.00)",
-        "2",
-        "CPU",
-        "`paper_mnist --methods dropout=0.5 --length 0.5 --seeds 0 2`",
-    ]
-    with pytest.raises(LookupError, match="no record of paper_mnist --methods dropout=0.5"):
-        paper_tables.cells(row, {}, as_accuracy=True)

@@ -17,7 +17,10 @@ from photos import CLASSES, picture, small_backbone, write_classes
 from PIL import Image
 
 from keras_fc import vision
+from keras_fc.heads.solving import solve_head
 from keras_fc.vision import backbones, commands, network, predicting
+from keras_fc.vision.folders import list_folder
+from keras_fc.vision.run_folder import Classifier
 
 pytestmark = pytest.mark.slow
 QUICK = {"network": small_backbone, "precision": "float32"}
@@ -49,6 +52,33 @@ def test_the_defaults_solve_the_head_and_then_train_with_the_recipe(trained):
     assert result == json.loads((run / "result.json").read_text())
     assert log_of(run)[-1]["consistency_loss"] > 0
     assert not (run / "cache").exists()
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["better", "worse"])
+def test_a_head_solved_on_the_mean_of_the_views_is_kept_if_it_validates_better(
+    sign, trained, tmp_path, monkeypatch
+):
+    given, heads = [], []
+
+    def solve(batches, **options):
+        batches = list(batches)
+        given.append(batches[0][0])
+        head = solve_head(batches, **options)
+        # The first head is right but unsure. The second is surer, of the right or the wrong class.
+        factor = sign if heads else 0.1
+        heads.append(head._replace(kernel=factor * head.kernel, bias=factor * head.bias))
+        return heads[-1]
+
+    monkeypatch.setattr(vision.phases, "solve_head", solve)
+    monkeypatch.setattr(vision.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": ""})
+    images = vision.ImageSet.from_files(*list_folder(trained[0], [trained[1]]))
+    vision.finetune(images, tmp_path, epochs=3, **QUICK)
+    model, _, preparation = Classifier.load(tmp_path)
+    np.testing.assert_equal(model.layers[-1].get_weights()[0], heads[sign == 1].kernel)
+    body, samples = keras.Sequential(model.layers[:-1]), list(enumerate(images.splits["train"]))
+    views = [[preparation.view(x.path, view, seed) for seed, x in samples] for view in range(3)]
+    features = [body.predict_on_batch(np.stack(view)) for view in views]
+    np.testing.assert_allclose(given, [features[0], np.mean(features, axis=0)], atol=1e-4)
 
 
 def test_the_saved_model_is_plain_float32_with_batch_norm_untouched(trained):

@@ -157,12 +157,13 @@ def test_bad_settings_are_refused_by_name(options):
         Settings(**options)
 
 
-def test_both_stages_give_the_head_each_ones_standardized_feature():
+def test_both_stages_give_the_head_the_standardized_root_of_each_feature():
     backbone = small_backbone(8)
     x = np.random.default_rng(0).uniform(0, 255, (2, 8, 8, 3)).astype("float32")
     early = support.numpy(backbone.early_stages(x))
     parts = early.mean(axis=(1, 2)), support.numpy(backbone.last_stage(early))
-    expected = np.hstack([scipy.stats.zscore(part, axis=1) for part in parts])
+    roots = [part / np.sqrt(np.abs(part) + 1e-4) for part in parts]
+    expected = np.hstack([scipy.stats.zscore(root, axis=1) for root in roots])
     found = backbone.with_both_stages().last_stage(early)
     np.testing.assert_allclose(support.numpy(found), expected, atol=5e-3)
 

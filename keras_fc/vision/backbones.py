@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 from keras_fc.features import layer_tree
 
@@ -67,6 +67,8 @@ class Backbone:
             return self
         x = keras.Input(shape)
         parts = [layers.GlobalAveragePooling2D()(x), self.last_stage(x)]
+        # The root keeps a few strong units from outweighing the rest. This one has a finite slope.
+        parts = [part * ops.rsqrt(ops.abs(part) + 1e-4) for part in parts]
         # Their scales differ tenfold, and the head's penalty would ignore the smaller.
         parts = [
             layers.LayerNormalization(center=False, scale=False, epsilon=1e-6)(p) for p in parts

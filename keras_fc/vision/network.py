@@ -108,10 +108,11 @@ class Network:
     def features(self, split: str, views: int = 1) -> Source:
         """Returns what the head takes."""
         title = f"Computing the features of the {split} split"
-        return caching.cached(self._body, self.inputs(split, views), self.cache, title)
+        return caching.cached(self.body, self.inputs(split, views), self.cache, title)
 
     @functools.cached_property
-    def _body(self) -> keras.Model:
+    def body(self) -> keras.Model:
+        """The model from `inputs` to the feature."""
         return self._model(name="features")
 
     def _model(self, *ending: layers.Layer, name: str) -> keras.Model:

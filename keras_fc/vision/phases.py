@@ -30,6 +30,9 @@ class Phases:
     def __init__(self, network: Network, output: Path, began: float) -> None:
         self.network, self.settings = network, network.settings
         self.output, self.began = output, began
+        self._is_transformer = has_attention(network.backbone.last_stage)
+        # Only cached stages have views. A transformer gains from fine-tuning on them.
+        self._averages_views = network.caches_stages and not self._is_transformer
 
     def train(
         self, regularize: Callable[[keras.Model], keras.Model], callbacks: Sequence[Any]
@@ -57,6 +60,9 @@ class Phases:
             print(f"No fine-tuning: {reason}.")
             result["finetuning"] = {"epoch": 0, "stopped": reason}
         else:
+            if start is not None and not log and views > 1 and self._averages_views:
+                better = self._solve_head_on_views(views, start)
+                is_saved, start = better is start, better
             result["finetuning"] = found = self._fit(
                 regularize(self.network.model_to_finetune()),
                 self.settings.learning_rate or self._usual_rate(),
@@ -73,13 +79,24 @@ class Phases:
             self.network.classifier().save(self.output)
         return result
 
-    def _solve_head(self) -> Answers:
+    def _solve_head(self, views: int = 1) -> Answers:
         """Returns the solved head's answers on the validation split."""
-        model, head = self.network.head_on_features(), self.network.head
-        features, validation = map(self.network.features, ("train", "validation"))
-        solved = solve_head(_for_solver(batches.Batches(features, 256), head.units), exclusive=True)
+        network, head = self.network, self.network.head
+        model = network.head_on_features()
+        features = _for_solver(network.features("train", views), head.units)
+        solved = solve_head(features, exclusive=True)
         head.set_weights([solved.kernel, solved.bias])
-        return answers(model, validation)
+        return answers(model, network.features("validation"))
+
+    def _solve_head_on_views(self, views: int, first: Answers) -> Answers:
+        """Leaves the better of the first head and a new one, and returns its answers."""
+        weights = self.network.head.get_weights()
+        second = self._solve_head(views)
+        print(f"Solved on {views} views: validation {second.accuracy:.2%} (loss {second.loss:.3f})")
+        if (second.accuracy, -second.loss) > (first.accuracy, -first.loss):
+            return second
+        self.network.head.set_weights(weights)
+        return first
 
     def _train_head(self, epochs: int) -> dict[str, Any]:
         """Trains the head by gradient, with no regularizer."""
@@ -128,7 +145,7 @@ class Phases:
             stops_early=settings.epochs is None,
             deadline=deadline,
         )
-        return schedule, max(1, min(views, MOST_VIEWS, network.views_with_room))
+        return schedule, max(1, min(views, MOST_VIEWS, epochs, network.views_with_room))
 
     def _reason_to_skip(self, schedule: Schedule, start: Answers | None) -> str | None:
         if schedule.epochs == 0:
@@ -146,13 +163,16 @@ class Phases:
             return 1e-3
         # A solved head leaves little gradient, which Adam scales up: 1e-4 undoes what it found.
         # Transformers, and VGG's wide dense layers, are usually fine-tuned more gently.
-        is_delicate = self.settings.is_vgg or has_attention(self.network.backbone.last_stage)
+        is_delicate = self.settings.is_vgg or self._is_transformer
         return 2e-5 if self.network.last_stage_only and not is_delicate else 1e-5
 
 
-def _for_solver(features: batches.Batches, classes: int) -> Iterator[tuple[Any, Any, Any]]:
-    for index in range(len(features)):
-        x, labels = features[index]
+def _for_solver(features: Source, classes: int) -> Iterator[tuple[Any, Any, Any]]:
+    """Yields each image's mean over its views. Apart, they would leak into its held-out answer."""
+    views = [batches.Batches(features, 256, view=view) for view in range(features.views)]
+    for index in range(len(views[0])):
+        inputs, (labels, *_) = zip(*(view[index] for view in views), strict=True)
+        x = np.mean(inputs, axis=0)
         if not np.isfinite(x).all():
             raise FloatingPointError(
                 "The features are not finite. Check the weights, or give --precision float32."
