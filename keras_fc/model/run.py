@@ -32,6 +32,7 @@ class Run:
         model: The model that trains.
         task: What its compiled loss says about the labels.
         data: Its training data.
+        epochs: The epochs that it will train, unless it is stopped.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Run:
         readers: dict | None = None,
     ) -> None:
         self.model, self.task, self.data, self._verbose = model, task, data, verbose
+        self.epochs = range(0)
         self._readers = {} if readers is None else readers  # Each is compiled once.
 
     def say(self, message: str) -> None:

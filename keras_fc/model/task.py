@@ -30,6 +30,7 @@ class Task:
         space: The labels that the loss takes, but for the number of classes.
         is_binary: Whether the loss treats each output as a question of its own.
         is_categorical: Whether it takes the outputs for rivals. A user's own loss may say neither.
+        is_cross_entropy: Whether it is Keras's cross-entropy, with no smoothing or focus.
     """
 
     def __init__(self, output: ClassifierOutput, loss: Any = None, loss_weights: Any = None):
@@ -44,6 +45,8 @@ class Task:
         name = origin.__name__.replace("_", "").lower()
         self._own_loss = None if loss is None or origin.__module__.startswith("keras.") else loss
         self.is_binary, self.is_categorical = name in _BINARY, "categorical" in name
+        is_altered = self._own_loss or "focal" in name or settings.get("label_smoothing")
+        self.is_cross_entropy = "crossentropy" in name and not is_altered
         self.space = LabelSpace(
             2, settings.get("ignore_class"), name in _HINGES, name in _REGRESSIONS
         )

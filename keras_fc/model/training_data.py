@@ -1,6 +1,7 @@
 """One more pass over the data of a `fit`, which costs that `fit` no batch."""
 
 import collections
+import contextlib
 import inspect
 import itertools
 import math
@@ -26,20 +27,25 @@ class Source(NamedTuple):
     """The data as the user gave it, before a KerasHub task made an endless stream of it.
 
     Attributes:
-        fingerprint: A number below 2¹⁶ that is likely to differ for other arrays.
+        fingerprint: A number below 2¹⁶ that is likely to differ for other arrays, labels or
+            weights. A stream has none.
         limits_steps: Whether the user's epoch may be only a share of the data.
     """
 
-    fingerprint: int
+    fingerprint: int | None
     limits_steps: bool
 
     @classmethod
     def of(
         cls, x: Any = None, y: Any = None, steps_per_epoch: Any = None, **others: Any
     ) -> "Source":
-        arrays = tree.flatten((x, y)) if is_arrays(x) else []
-        firsts = [_first_values(array) for array in arrays[:64]]
-        return cls(zlib.crc32(repr(firsts).encode()) % 2**16, steps_per_epoch is not None)
+        if not is_arrays(x):
+            return cls(None, steps_per_epoch is not None)
+        firsts = [_first_values(array) for array in tree.flatten(x)[:64]]
+        targets = lists_as_arrays((y, others.get("sample_weight")))
+        sums = [_checksum(array) for array in tree.flatten(targets)[:64]]
+        text = repr([firsts, sums, others.get("class_weight"), others.get("validation_split") or 0])
+        return cls(zlib.crc32(text.encode()) % 2**16, steps_per_epoch is not None)
 
 
 class TrainingData:
@@ -175,6 +181,14 @@ def _first_values(array: Any) -> Any:
     if isinstance(array, np.ndarray) or hasattr(array, "iloc"):
         return array.shape, np.asarray(array[:8]).ravel()[:: max(array[:8].size // 512, 1)].tolist()
     return array if isinstance(array, str | int | float) else tuple(getattr(array, "shape", ()))
+
+
+def _checksum(array: Any) -> Any:
+    is_dense = isinstance(array, np.ndarray) or hasattr(array, "iloc") or ops.is_tensor(array)
+    with contextlib.suppress(TypeError, ValueError):  # Text, sparse and ragged labels have none.
+        if is_dense:
+            return zlib.crc32(np.ascontiguousarray(as_array(array), "float32"))
+    return _first_values(array)
 
 
 def _copy(leaf: Any) -> Any:
