@@ -32,16 +32,18 @@ GROUPS = {
 
 
 def _summary(done: list[Record]) -> str:
-    if "validation_log_loss" not in done[0]:
-        return "recorded"
-    error, per_class, log_loss = (
-        values(done, f"validation_{score}") for score in ("error", "class_errors", "log_loss")
-    )
-    return (
-        f"validation error {error.mean():.2f} ({' '.join(f'{e:.2f}' for e in error)}), "
-        f"per class {per_class.mean():.2f}, log loss {log_loss.mean():.3f}, "
-        f"{values(done, 'cpu_seconds').mean():.1f} s"
-    )
+    """Returns the validation scores that the records have."""
+    texts = {
+        "validation_error": "validation error {:.2f}",
+        "validation_class_errors": "per class {:.2f}",
+        "validation_log_loss": "log loss {:.3f}",
+        "knn_validation_error": "k-NN {:.2f}",
+        "cpu_seconds": "{:.1f} s",
+    }
+    held = {name: values(done, name) for name in texts if all(name in record for record in done)}
+    seeds = " ".join(f"{error:.2f}" for error in held.get("validation_error", []))
+    means = ", ".join(texts[name].format(found.mean()) for name, found in held.items())
+    return f"{means}; errors by seed: {seeds}" if seeds else means
 
 
 def _arguments(argv: list[str] | None) -> argparse.Namespace:

@@ -24,6 +24,7 @@ class Row(NamedTuple):
     score: str = "test_error"
     # The head's phase alone.
     is_start: bool = False
+    most_seeds: int = len(SEEDS)
 
 
 class Column(NamedTuple):
@@ -54,7 +55,8 @@ def runs(row: Row, column: Column, runners: Runners) -> tuple[Method, list[Recor
 
     methods = [Method.parse(text) for text in row.methods]
     method = min(methods, key=validation_error) if len(methods) > 1 else methods[0]
-    return method, [runners(column.workload).record(method, seed, length) for seed in column.seeds]
+    seeds = column.seeds[: row.most_seeds]
+    return method, [runners(column.workload).record(method, seed, length) for seed in seeds]
 
 
 def written(table: Table, runners: Runners) -> str:
@@ -110,11 +112,22 @@ def _table_5(title: str, paper: str, *columns: Column) -> Table:
     }
     numbered = enumerate(zip(methods.items(), paper.split(), strict=True))
     rows = [
-        Row(f"({number}) {name}", figure, (str(method),), is_start=not number)
-        for number, ((name, method), figure) in numbered
+        # The rows that the paper draws its conclusion from get all the seeds.
+        Row(
+            f"({n}) {name}",
+            figure,
+            (str(method),),
+            is_start=not n,
+            most_seeds=3 if n in (1, 3, 4) else 1,
+        )
+        for n, ((name, method), figure) in numbered
         if figure != "-"
     ]
-    rows += _rows(("The recipe", "", "recipe"))
+    rows += [
+        Row("Dropout, tuned", "", ("dropout=0.5", "dropout=0.8")),
+        Row("Contraction, tuned", "", (f"contraction={contraction}", "contraction=30")),
+        Row("The recipe", "", ("recipe",)),
+    ]
     return Table(f"{title}: accuracy", rows, [*columns], as_accuracy=True, shows_feature=True)
 
 
@@ -156,7 +169,7 @@ TABLES = {
         "Caltech-101: accuracy per class",
         _lcnn(
             "dropout=0.5,l2=0.0005",
-            (0.05, 0.5, 5),
+            (0.05, 0.5, 5, 20),
             ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
         ),
         [_cpu("short_caltech"), _gpu("paper_caltech")],
@@ -178,7 +191,7 @@ TABLES = {
     ),
     "cifar": Table(
         "CIFAR-10: error",
-        _lcnn("l2=0.0005", (0.005, 0.05), ["10.41", "", "9.75", ""]),
+        _lcnn("l2=0.0005", (0.05, 0.5), ["10.41", "", "9.75", ""]),
         [_cpu("short_cifar"), _gpu("paper_cifar"), _gpu("paper_cifar_augmented")],
     ),
     "table_2": Table(
