@@ -24,7 +24,8 @@ class Row(NamedTuple):
     score: str = "test_error"
     # The head's phase alone.
     is_start: bool = False
-    most_seeds: int = len(SEEDS)
+    # A CPU's time goes to the rows that carry the conclusions.
+    cpu_seeds: int = len(SEEDS)
 
 
 class Column(NamedTuple):
@@ -55,7 +56,7 @@ def runs(row: Row, column: Column, runners: Runners) -> tuple[Method, list[Recor
 
     methods = [Method.parse(text) for text in row.methods]
     method = min(methods, key=validation_error) if len(methods) > 1 else methods[0]
-    seeds = column.seeds[: row.most_seeds]
+    seeds = column.seeds if column.on_gpu else column.seeds[: row.cpu_seeds]
     return method, [runners(column.workload).record(method, seed, length) for seed in seeds]
 
 
@@ -80,13 +81,15 @@ def _cells(table: Table, column: Column, runners: Runners) -> dict[str, list[str
     cells = {title: [_figure(records.values(d, row.score), table.as_accuracy) for row, d in pairs]}
     where = " on a GPU" if column.on_gpu and not table.columns[0].on_gpu else ""
     if table.shows_feature:
-        sizes = (np.mean([r.get("test_mean_square", np.nan) for r in d]) for d in done)
-        cells[f"Feature's mean square{where}"] = [f"{size:.2g}" for size in sizes]
+        sizes = ([r["test_mean_square"] for r in d if "test_mean_square" in r] for d in done)
+        cells[f"Feature's mean square{where}"] = [f"{np.mean(s):.2g}" if s else "" for s in sizes]
     chooses = any(len(row.methods) > 1 for row in table.rows)
     return cells | {f"Method{where * chooses}": [f"`{method}`" for method in methods]}
 
 
 def _figure(errors: np.ndarray, as_accuracy: bool) -> str:
+    if not errors.size:
+        return ""
     if (errors == 100).all():
         return "diverged"
     values = 100 - errors if as_accuracy else errors
@@ -112,13 +115,12 @@ def _table_5(title: str, paper: str, *columns: Column) -> Table:
     }
     numbered = enumerate(zip(methods.items(), paper.split(), strict=True))
     rows = [
-        # The rows that the paper draws its conclusion from get all the seeds.
         Row(
             f"({n}) {name}",
             figure,
             (str(method),),
             is_start=not n,
-            most_seeds=3 if n in (1, 3, 4) else 1,
+            cpu_seeds=(1, 3, 0, 3, 3, 0, 0)[n],
         )
         for n, ((name, method), figure) in numbered
         if figure != "-"
@@ -126,15 +128,16 @@ def _table_5(title: str, paper: str, *columns: Column) -> Table:
     rows += [
         Row("Dropout, tuned", "", ("dropout=0.5", "dropout=0.8")),
         Row("Contraction, tuned", "", (f"contraction={contraction}", "contraction=30")),
-        Row("The recipe", "", ("recipe",)),
+        Row("The recipe", "", ("recipe",), cpu_seeds=1),
     ]
     return Table(f"{title}: accuracy", rows, [*columns], as_accuracy=True, shows_feature=True)
 
 
-def _lcnn(baseline: str, alphas: Iterable[float], paper: list[str]) -> list[Row]:
+def _lcnn(baseline: str, paper: list[str], *alphas: Iterable[float]) -> list[Row]:
+    """`alphas` are the strengths to choose from for LCNN-1, and those for LCNN-2."""
     lcnn_1, lcnn_2 = (
-        tuple(f"{baseline},{name}={alpha}" for alpha in alphas)
-        for name in ("consistency_alone", "consistency")
+        tuple(f"{baseline},{name}={alpha}" for alpha in choices)
+        for name, choices in zip(("consistency_alone", "consistency"), alphas, strict=True)
     )
     return [
         Row("Baseline, argmax", paper[0], (baseline,)),
@@ -155,7 +158,7 @@ def _gpu(workload: str, **more: object) -> Column:
 
 _TABLE_2 = {10: 0.53, 1: 0.46, 0.1: 0.57, 0.01: 0.62, 0.001: 0.65, 0.0001: 0.69, 0: 0.70}
 _MNIST = [_gpu("paper_mnist"), _gpu("paper_mnist", length=5)]
-_MARK = ("dropout=0.5,label_smoothing=0.1", "recipe", "recipe,contraction=1")
+_MARK = ("dropout=0.5,label_smoothing=0.1", "recipe")
 
 # In the order in which a GPU completes them.
 TABLES = {
@@ -169,8 +172,8 @@ TABLES = {
         "Caltech-101: accuracy per class",
         _lcnn(
             "dropout=0.5,l2=0.0005",
-            (0.05, 0.5, 5, 20),
             ["87.1, 92.5*", "88.51", "90.11, 93.7*", "89.45, 93.6*"],
+            *[(0.05, 0.5, 5, 20)] * 2,
         ),
         [_cpu("short_caltech"), _gpu("paper_caltech")],
         as_accuracy=True,
@@ -191,7 +194,7 @@ TABLES = {
     ),
     "cifar": Table(
         "CIFAR-10: error",
-        _lcnn("l2=0.0005", (0.05, 0.5), ["10.41", "", "9.75", ""]),
+        _lcnn("l2=0.0005", ["10.41", "", "9.75", ""], (0.05, 0.5, 2), (0.05, 0.5)),
         [_cpu("short_cifar"), _gpu("paper_cifar"), _gpu("paper_cifar_augmented")],
     ),
     "table_2": Table(

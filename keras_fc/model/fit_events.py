@@ -40,7 +40,7 @@ class FitEvents(keras.callbacks.Callback):
         self._epoch = epoch
         # Only now has every callback, `BackupAndRestore` among them, had its turn at the weights.
         if not self._has_begun:
-            self._has_begun, self._run.epochs = True, range(epoch, self.params["epochs"])
+            self._has_begun, self._run.epochs = True, range(epoch, self._run.epochs.stop)
             for part in self._plan.attached:
                 part.on_fit_begin(self._run)
             self._run.data.stop_looking_ahead()

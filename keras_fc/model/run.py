@@ -42,9 +42,10 @@ class Run:
         data: TrainingData,
         verbose: Any = 0,
         readers: dict | None = None,
+        epochs: int = 0,
     ) -> None:
         self.model, self.task, self.data, self._verbose = model, task, data, verbose
-        self.epochs = range(0)
+        self.epochs = range(epochs)
         self._readers = {} if readers is None else readers  # Each is compiled once.
 
     def say(self, message: str) -> None:

@@ -181,7 +181,8 @@ class PartTrainer(Mirror):
             if isinstance(validation := options.get("validation_data"), list | tuple):
                 plan.guard.check(labels_of(validation))
             data = TrainingData(**options, source=plan.source)
-            run = Run(self, plan.task, data, options.get("verbose", "auto"), plan.readers)
+            verbose, epochs = options.get("verbose", "auto"), options.get("epochs", 1)
+            run = Run(self, plan.task, data, verbose, plan.readers, epochs)
             events = FitEvents(plan, run)
             with events.leading(options.get("callbacks")) as callbacks:
                 changes = {"x": observed(data.x), "validation_data": observed(validation)}

@@ -184,9 +184,8 @@ def _first_values(array: Any) -> Any:
 
 
 def _checksum(array: Any) -> Any:
-    is_dense = isinstance(array, np.ndarray) or hasattr(array, "iloc") or ops.is_tensor(array)
-    with contextlib.suppress(TypeError, ValueError):  # Text, sparse and ragged labels have none.
-        if is_dense:
+    if isinstance(array, np.ndarray) or hasattr(array, "iloc") or ops.is_tensor(array):
+        with contextlib.suppress(TypeError, ValueError):  # Text and ragged labels have none.
             return zlib.crc32(np.ascontiguousarray(as_array(array), "float32"))
     return _first_values(array)
 

@@ -91,7 +91,7 @@ class Anchor(Part):
         solution = as_array(self._solution)[:-2]
         if run.task.is_cross_entropy:
             fitting.assign(self.features[0].layer, solution[:-1], solution[-1])
-        can_go_on = run.data.fingerprint is not None or epoch < run.epochs[-1]
+        can_go_on = run.data.fingerprint is not None or epoch + 1 < run.epochs.stop
         self._solution.assign(np.vstack([solution, can_go_on * self._signature(run)]))
 
     def loss(self, batch: Batch) -> Tensor:
