@@ -45,7 +45,9 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
     times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
     return {
         "best": result.best,
-        "test_error": round(scoring.head_error(model, data.test, workload.mean_per_class), 2),
+        "test_error": round(
+            scoring.head_scores(scoring.predict(model, data.test.x), data.test.y)["error"], 2
+        ),
         **{name: round(value, 1) for name, value in times.items()},
         "fold_errors": {name: round(100 * s.error, 2) for name, s in result.scores.items()},
         "failures": result.failures,

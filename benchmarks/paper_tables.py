@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -126,7 +126,7 @@ def _table_5(title: str, paper: str, *columns: Column) -> Table:
         if figure != "-"
     ]
     rows += [
-        Row("Dropout, tuned", "", ("dropout=0.5", "dropout=0.8")),
+        Row("Dropout, tuned", "", ("dropout=0.5", "dropout=0.8"), cpu_seeds=1),
         Row("Contraction, tuned", "", (f"contraction={contraction}", "contraction=30")),
         Row("The recipe", "", ("recipe",), cpu_seeds=1),
     ]
@@ -148,12 +148,12 @@ def _lcnn(baseline: str, paper: list[str], *alphas: Iterable[float]) -> list[Row
     ]
 
 
-def _cpu(workload: str, **more: object) -> Column:
-    return Column(workload, on_gpu=False, **more)  # type: ignore[arg-type]
+def _cpu(workload: str, **more: Any) -> Column:
+    return Column(workload, on_gpu=False, **more)
 
 
-def _gpu(workload: str, **more: object) -> Column:
-    return Column(workload, on_gpu=True, seeds=SEEDS[:1], **more)  # type: ignore[arg-type]
+def _gpu(workload: str, **more: Any) -> Column:
+    return Column(workload, on_gpu=True, seeds=SEEDS[:1], **more)
 
 
 _TABLE_2 = {10: 0.53, 1: 0.46, 0.1: 0.57, 0.01: 0.62, 0.001: 0.65, 0.0001: 0.69, 0: 0.70}

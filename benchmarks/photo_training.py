@@ -5,6 +5,7 @@ import io
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -34,7 +35,7 @@ SUPPORTED = {
 }
 
 
-def settings_of(workload: PhotoWorkload, method: Method, **run: object) -> Settings:
+def settings_of(workload: PhotoWorkload, method: Method, **run: Any) -> Settings:
     """Returns the options of `finetune` that a method stands for."""
     if not {name for name, value in vars(method).items() if value} <= SUPPORTED:
         raise ValueError(f"A photo workload takes {sorted(SUPPORTED)}. Received: {str(method)!r}")

@@ -61,10 +61,10 @@ def _backbone(weights: str, early: Network, last: Network, size: int | None) -> 
 
 # `finetune` tells the two columns of the paper's Table 4 apart by these functions' names.
 def resnet50(size: int | None) -> vision.Backbone:
-    halves = (
+    early, last = (
         partial(half, depth=50, last_blocks=3) for half in (resnets.trunk, resnets.last_block)
     )
-    return _backbone(checkpoints.RESNET50, *halves, size)  # type: ignore[call-arg]
+    return _backbone(checkpoints.RESNET50, early, last, size)
 
 
 def vgg16(size: int | None) -> vision.Backbone:

@@ -154,7 +154,12 @@ def run(name: str, contenders: list[str], operations: list[str], seconds: float)
                 times[key].append(step_seconds(models[key], operation, data, workload.batch_size))
         for key in contenders:
             for rival in dict.fromkeys([rival_of(key, operation), "plain"]):
-                record = {"network": name, "call": operation, "contender": key, "rival": rival}
+                record: dict[str, Any] = {
+                    "network": name,
+                    "call": operation,
+                    "contender": key,
+                    "rival": rival,
+                }
                 record |= summary(np.divide(times[key], times[rival]), rng)
                 step = {"rounds": len(times[key]), "rival_ms": 1000 * np.median(times[rival])}
                 measurements.append("steps", record | {k: round(v, 3) for k, v in step.items()})

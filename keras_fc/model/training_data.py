@@ -186,7 +186,7 @@ def _first_values(array: Any) -> Any:
 def _checksum(array: Any) -> Any:
     if isinstance(array, np.ndarray) or hasattr(array, "iloc") or ops.is_tensor(array):
         with contextlib.suppress(TypeError, ValueError):  # Text and ragged labels have none.
-            return zlib.crc32(np.ascontiguousarray(as_array(array), "float32"))
+            return zlib.crc32(as_array(array).astype("float32").tobytes())
     return _first_values(array)
 
 
