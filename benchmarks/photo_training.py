@@ -46,7 +46,9 @@ def settings_of(workload: PhotoWorkload, method: Method, **run: Any) -> Settings
         "consistency": method.consistency or method.consistency_alone,
         "epsilon": method.epsilon,
     }
-    options = workload.options | {name: value for name, value in strengths.items() if value}
+    options: dict[str, Any] = workload.options | {
+        name: value for name, value in strengths.items() if value
+    }
     if method.recipe:
         options["head_epochs"] = 0 if options.get("paper") else None  # The head is solved.
     return Settings(network=workload.network, recipe=method.recipe, **options | run)
