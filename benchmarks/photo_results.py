@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import measurements
 from benchmarks.markdown_tables import table
-from keras_fc.vision.run_folder import RESULT_FILE, read_json
-from keras_fc.vision.walking import SETTINGS_FILE
+from keras_fc.vision.data.walking import SETTINGS_FILE
+from keras_fc.vision.results.run_folder import RESULT_FILE, read_json
 
 
 def finetune_table() -> str:

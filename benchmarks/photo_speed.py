@@ -20,7 +20,7 @@ from PIL import Image
 
 from benchmarks import measurements
 from keras_fc import vision
-from keras_fc.vision.batches import Batches
+from keras_fc.vision.data.batches import Batches
 
 CLASSES = 5
 

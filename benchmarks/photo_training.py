@@ -16,12 +16,12 @@ from benchmarks.methods import Method
 from benchmarks.photo_workloads import PhotoWorkload
 from benchmarks.records import Record
 from keras_fc import vision
-from keras_fc.vision import batches
-from keras_fc.vision.backbones import dtype_policy
-from keras_fc.vision.network import Network
-from keras_fc.vision.phases import Phases
-from keras_fc.vision.run_folder import read_log
+from keras_fc.vision.data import batches
+from keras_fc.vision.results.run_folder import read_log
 from keras_fc.vision.settings import Settings
+from keras_fc.vision.training.backbones import dtype_policy
+from keras_fc.vision.training.network import Network
+from keras_fc.vision.training.phases import Phases
 
 HELD_OUT = ("validation", "test")
 SUPPORTED = {

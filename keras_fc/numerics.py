@@ -3,14 +3,14 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-Tensor: TypeAlias = Any  # Each back end has a tensor type of its own.
-Shape: TypeAlias = Sequence[int | None]
+type Tensor = Any  # Each back end has a tensor type of its own.
+type Shape = Sequence[int | None]
 
 KERAS_RELEASE = tuple(int(part) for part in keras.version().split(".")[:2])
 

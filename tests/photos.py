@@ -4,7 +4,7 @@ import numpy as np
 from keras import layers
 from PIL import Image
 
-from keras_fc.vision.backbones import Backbone, chain
+from keras_fc.vision.training.backbones import Backbone, chain
 
 CLASSES = {"blue sky": (40, 60, 220), "café": (150, 90, 30), "grass": (30, 200, 60)}
 

@@ -10,7 +10,7 @@ import support
 from photos import small_backbone, write_classes
 from PIL import Image
 
-from keras_fc.vision import backbones
+from keras_fc.vision.training import backbones
 
 pytestmark = pytest.mark.slow
 

@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 from photos import CLASSES, picture, write_classes
 
-from keras_fc.vision import DataError, ImageSet, batches, caching, read_image
-from keras_fc.vision.backbones import chain
-from keras_fc.vision.folders import list_folder
-from keras_fc.vision.image_sets import SPLITS
-from keras_fc.vision.preparation import Preparation
+from keras_fc.vision import DataError, ImageSet, read_image
+from keras_fc.vision.data import batches, caching
+from keras_fc.vision.data.folders import list_folder
+from keras_fc.vision.data.image_sets import SPLITS
+from keras_fc.vision.data.preparation import Preparation
+from keras_fc.vision.training.backbones import chain
 
 
 def from_folder(root, *outputs):

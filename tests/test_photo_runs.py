@@ -14,7 +14,7 @@ from benchmarks.methods import PLAIN, RECIPE, Method
 from benchmarks.photo_workloads import PHOTO_WORKLOADS, PhotoWorkload
 from keras_fc import vision
 from keras_fc.vision import settings
-from keras_fc.vision.folders import list_folder
+from keras_fc.vision.data.folders import list_folder
 
 OPTIONS = {"paper": True, "head_epochs": 1, "learning_rate": 0.01, "precision": "float32"}
 

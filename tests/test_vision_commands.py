@@ -18,9 +18,11 @@ from PIL import Image
 
 from keras_fc import vision
 from keras_fc.heads.solving import solve_head
-from keras_fc.vision import backbones, commands, network, predicting
-from keras_fc.vision.folders import list_folder
-from keras_fc.vision.run_folder import Classifier
+from keras_fc.vision import commands
+from keras_fc.vision.data.folders import list_folder
+from keras_fc.vision.results import predicting
+from keras_fc.vision.results.run_folder import Classifier
+from keras_fc.vision.training import backbones, network
 
 pytestmark = pytest.mark.slow
 QUICK = {"network": small_backbone, "precision": "float32"}
@@ -34,7 +36,7 @@ def trained(tmp_path_factory):
         contextlib.redirect_stdout(io.StringIO()) as printed,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(vision.phases, "MOST_EPOCHS", 3)
+        patch.setattr(vision.training.phases, "MOST_EPOCHS", 3)
         result = vision.finetune(photos, photos / "run", network=small_backbone)
     return photos, photos / "run", result, printed.getvalue()
 
@@ -69,8 +71,10 @@ def test_a_head_solved_on_the_mean_of_the_views_is_kept_if_it_validates_better(
         heads.append(head._replace(kernel=factor * head.kernel, bias=factor * head.bias))
         return heads[-1]
 
-    monkeypatch.setattr(vision.phases, "solve_head", solve)
-    monkeypatch.setattr(vision.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": ""})
+    monkeypatch.setattr(vision.training.phases, "solve_head", solve)
+    monkeypatch.setattr(
+        vision.training.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": ""}
+    )
     images = vision.ImageSet.from_files(*list_folder(trained[0], [trained[1]]))
     vision.finetune(images, tmp_path, epochs=3, **QUICK)
     model, _, preparation = Classifier.load(tmp_path)
@@ -137,7 +141,7 @@ def test_a_head_that_many_images_show_to_be_right_is_not_finetuned(
     copies, is_skipped, trained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        vision.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": "trained"}
+        vision.training.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": "trained"}
     )
     files = [
         (path, list(CLASSES).index(path.parent.name)) for path in sorted(trained[0].glob("*/*.png"))
@@ -179,8 +183,9 @@ def test_the_docs_lines_feed_the_model_as_predict_does(trained, tmp_path, monkey
     )
 
 
-def test_an_output_of_release_0_3_predicts_as_it_did():
-    run = support.ROOT / "tests" / "finetuned_by_0.3.0"
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_an_output_of_an_earlier_release_predicts_as_it_did(release):
+    run = support.ROOT / "tests" / f"finetuned_by_{release}"
     expected = json.loads((run / "probabilities.json").read_text(encoding="utf-8"))
     for name, probabilities in expected.items():
         (answer,) = vision.predict(run, run / name, top=3)

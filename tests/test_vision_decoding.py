@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, TiffImagePlugin
 
 from keras_fc.vision import DataError, ImageSet, read_image
-from keras_fc.vision.decoding import checked_levels
-from keras_fc.vision.preparation import Preparation
+from keras_fc.vision.data.decoding import checked_levels
+from keras_fc.vision.data.preparation import Preparation
 
 
 def png(path, width, height, depth, colour_type, rows):

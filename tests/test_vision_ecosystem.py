@@ -10,9 +10,10 @@ from photos import CLASSES, picture, small_backbone, write_classes
 from support import numpy
 
 from keras_fc import vision
-from keras_fc.vision import backbones, tfds_sets
-from keras_fc.vision.network import load_backbone, new_head
+from keras_fc.vision.data import tfds_sets
 from keras_fc.vision.settings import Settings
+from keras_fc.vision.training import backbones
+from keras_fc.vision.training.network import load_backbone, new_head
 
 models = pytest.importorskip("keras_hub").models
 hub_layers = pytest.importorskip("keras_hub").layers

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from photos import picture
 
-from keras_fc.vision import ImageSet, report
-from keras_fc.vision.preparation import Preparation
-from keras_fc.vision.run_folder import write_json
-from keras_fc.vision.scoring import Answers
+from keras_fc.vision import ImageSet
+from keras_fc.vision.data.preparation import Preparation
+from keras_fc.vision.results import report
+from keras_fc.vision.results.run_folder import write_json
+from keras_fc.vision.results.scoring import Answers
 
 NAMES = ["<script>alert(1)</script>", '"><img src=x>', "R&D"]
 

@@ -11,11 +11,12 @@ import scipy.stats
 import support
 from photos import small_backbone
 
-from keras_fc.vision import augmentation, backbones, make_optimizer, training
-from keras_fc.vision.batches import Source
-from keras_fc.vision.schedule import Schedule, best
-from keras_fc.vision.scoring import Answers
+from keras_fc.vision import augmentation, make_optimizer
+from keras_fc.vision.data.batches import Source
+from keras_fc.vision.results.scoring import Answers
 from keras_fc.vision.settings import Settings
+from keras_fc.vision.training import backbones, fitting
+from keras_fc.vision.training.schedule import Schedule, best
 
 X, Y = support.learnable(12)
 SOURCE = Source(lambda index, _: X[index], Y, "")
@@ -26,7 +27,7 @@ def fit(folder, schedule, rate=0.01, **options):
     model = keras.Sequential([keras.Input(X.shape[1:]), keras.layers.Dense(3, "softmax")])
     optimizer = make_optimizer("adam", rate)
     options |= {"schedule": schedule, "folder": folder, "batch_size": 5, "seed": 0}
-    return model, training.fit(model, optimizer, SOURCE, SOURCE, **options)
+    return model, fitting.fit(model, optimizer, SOURCE, SOURCE, **options)
 
 
 def log_of(folder):
@@ -73,7 +74,7 @@ def test_training_ends_with_the_best_weights(start_probability, epoch, tmp_path,
     keep = keras.callbacks.LambdaCallback(
         on_epoch_begin=lambda *_: kernels.append(keep.model.get_weights()[0])
     )
-    monkeypatch.setattr(training, "answers", lambda *_: next(scores))
+    monkeypatch.setattr(fitting, "answers", lambda *_: next(scores))
     start = scored(True, start_probability)
     model, result = fit(tmp_path, Schedule(3), start=start, callbacks=[keep])
     assert result["epoch"] == epoch

@@ -24,10 +24,12 @@ from sklearn.metrics import average_precision_score
 from video_sources import VideoSet
 
 import keras_fc
-from keras_fc.vision import DataError, padded, run_folder, training
-from keras_fc.vision.augmenting import compilable
-from keras_fc.vision.batches import Source, outputs, source_of
-from keras_fc.vision.schedule import Schedule
+from keras_fc.vision import DataError, padded
+from keras_fc.vision.data.batches import Source, outputs, source_of
+from keras_fc.vision.results import run_folder
+from keras_fc.vision.training import fitting
+from keras_fc.vision.training.augmenting import compilable
+from keras_fc.vision.training.schedule import Schedule
 
 STREAMS: dict[str, Callable[[Path, int, int], np.ndarray]] = {
     "spatial": video_frames.frame,
@@ -103,7 +105,7 @@ def stream_scores(args: argparse.Namespace, data: VideoSet, stream: str) -> np.n
     size = padded(args.image_size)
     train, test = (snippets(data, s, stream, size, args.snippets) for s in ("train", "test"))
     net = stream_model(args, train.load(0, 0).shape, len(data.class_names))
-    training.fit(
+    fitting.fit(
         model_to_train(args, net),
         keras.optimizers.Adam(args.learning_rate),
         train,

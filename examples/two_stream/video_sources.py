@@ -10,8 +10,8 @@ import numpy as np
 import video_frames
 
 from keras_fc.vision import DataError
-from keras_fc.vision.image_sets import Sample, with_missing_splits
-from keras_fc.vision.walking import composed
+from keras_fc.vision.data.image_sets import Sample, with_missing_splits
+from keras_fc.vision.data.walking import composed
 
 BACKGROUND = -1
 

@@ -1,13 +1,12 @@
 """The layers inside a model, at any depth."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypeAlias
 
 import keras
 from keras.layers import Layer
 
 # A layer with all that enclose it, from the model down.
-Route: TypeAlias = tuple[Layer, ...]
+type Route = tuple[Layer, ...]
 
 LOOPS = (keras.layers.TimeDistributed, keras.layers.RNN, keras.layers.Bidirectional)
 

@@ -1,14 +1,14 @@
 """From a folder of photos to a classifier and its answers. It needs the `vision` extra."""
 
-from keras_fc.vision.augmenting import augmentation
-from keras_fc.vision.backbones import Backbone
+from keras_fc.vision.data.image_sets import ImageSet
+from keras_fc.vision.data.preparation import padded, read_image
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.finetuning import finetune
 from keras_fc.vision.hardware import has_gpu
-from keras_fc.vision.image_sets import ImageSet
-from keras_fc.vision.predicting import Prediction, predict
-from keras_fc.vision.preparation import padded, read_image
-from keras_fc.vision.training import add_weight_decay, make_optimizer
+from keras_fc.vision.results.predicting import Prediction, predict
+from keras_fc.vision.training.augmenting import augmentation
+from keras_fc.vision.training.backbones import Backbone
+from keras_fc.vision.training.fitting import add_weight_decay, make_optimizer
 
 __all__ = [
     "Backbone",

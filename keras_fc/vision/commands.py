@@ -8,10 +8,10 @@ import os
 import sys
 from typing import Any
 
-from keras_fc.vision import predicting
+from keras_fc.vision.data.preparation import FRAMINGS
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.finetuning import finetune
-from keras_fc.vision.preparation import FRAMINGS
+from keras_fc.vision.results import predicting
 from keras_fc.vision.settings import (
     DEFAULT_MINUTES,
     DEFAULT_NETWORK,

@@ -7,17 +7,24 @@ from typing import Any
 
 import keras
 
-from keras_fc.vision import batches, caching, report
-from keras_fc.vision.backbones import dtype_policy
+from keras_fc.vision.data import batches, caching
+from keras_fc.vision.data.folders import list_folder
+from keras_fc.vision.data.image_sets import ImageSet, class_table
+from keras_fc.vision.data.tfds_sets import TFDS_SETS, list_tfds
 from keras_fc.vision.errors import DataError
-from keras_fc.vision.folders import list_folder
-from keras_fc.vision.image_sets import ImageSet, class_table
-from keras_fc.vision.network import Network
-from keras_fc.vision.phases import Phases
-from keras_fc.vision.run_folder import MODEL_FILE, RESULT_FILE, Classifier, claim, write_json
-from keras_fc.vision.scoring import answers
+from keras_fc.vision.results import report
+from keras_fc.vision.results.run_folder import (
+    MODEL_FILE,
+    RESULT_FILE,
+    Classifier,
+    claim,
+    write_json,
+)
+from keras_fc.vision.results.scoring import answers
 from keras_fc.vision.settings import Settings
-from keras_fc.vision.tfds_sets import TFDS_SETS, list_tfds
+from keras_fc.vision.training.backbones import dtype_policy
+from keras_fc.vision.training.network import Network
+from keras_fc.vision.training.phases import Phases
 
 
 def finetune(

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_fc.vision.backbones import APPLICATIONS, Backbone
+from keras_fc.vision.data.preparation import FRAMINGS
 from keras_fc.vision.hardware import fastest_precision
-from keras_fc.vision.preparation import FRAMINGS
+from keras_fc.vision.training.backbones import APPLICATIONS, Backbone
 
 DEFAULT_NETWORK = "hf://facebook/dinov2-small"
 DEFAULT_MINUTES = 20

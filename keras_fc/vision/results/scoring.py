@@ -5,7 +5,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_fc.vision.batches import Source, outputs
+from keras_fc.vision.data.batches import Source, outputs
 
 SMALLEST_PROBABILITY = 1e-7  # As in Keras's cross-entropy.
 

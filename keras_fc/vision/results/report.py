@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 from scipy.stats import binomtest
 
-from keras_fc.vision import charts
-from keras_fc.vision.image_sets import ImageSet
-from keras_fc.vision.preparation import Preparation, read_image
+from keras_fc.vision.data.image_sets import ImageSet
+from keras_fc.vision.data.preparation import Preparation, read_image
 from keras_fc.vision.progress import printable
-from keras_fc.vision.run_folder import read_log
-from keras_fc.vision.scoring import Answers
+from keras_fc.vision.results import charts
+from keras_fc.vision.results.run_folder import read_log
+from keras_fc.vision.results.scoring import Answers
 
 FILE = "report.html"
 MOST_CONFUSIONS, MOST_MISTAKES, PICTURE_SIZE = 10, 24, 192

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from keras_fc.vision.decoding import IMAGE_SUFFIXES, is_image
+from keras_fc.vision.data.decoding import IMAGE_SUFFIXES, is_image
 from keras_fc.vision.errors import DataError
 
 # What shows a folder to be a run's output or a cache, and the folders in an output.

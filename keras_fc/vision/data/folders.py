@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from keras_fc.vision.data.image_sets import SPLITS, LabelledFiles
+from keras_fc.vision.data.walking import Walker
 from keras_fc.vision.errors import DataError
-from keras_fc.vision.image_sets import SPLITS, LabelledFiles
-from keras_fc.vision.walking import Walker
 
 SPLIT_WORDS = {
     "train": "train|training|trn",

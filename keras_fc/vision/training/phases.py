@@ -10,13 +10,14 @@ import keras
 import numpy as np
 
 from keras_fc.heads.solving import solve_head
-from keras_fc.vision import batches, training
-from keras_fc.vision.backbones import has_attention
-from keras_fc.vision.batches import Source
-from keras_fc.vision.network import Network
-from keras_fc.vision.run_folder import MODEL_FILE, read_log
-from keras_fc.vision.schedule import Schedule
-from keras_fc.vision.scoring import Answers, answers
+from keras_fc.vision.data import batches
+from keras_fc.vision.data.batches import Source
+from keras_fc.vision.results.run_folder import MODEL_FILE, read_log
+from keras_fc.vision.results.scoring import Answers, answers
+from keras_fc.vision.training import fitting
+from keras_fc.vision.training.backbones import has_attention
+from keras_fc.vision.training.network import Network
+from keras_fc.vision.training.schedule import Schedule
 
 # The steps to aim for, within these epochs. Fresh augmentation bears more than cached views do.
 CACHED_STEPS, AUGMENTED_STEPS = 640, 2000
@@ -116,9 +117,9 @@ class Phases:
         self, model: keras.Model, rate: float, train: Source, validation: Source, **options: Any
     ) -> dict[str, Any]:
         settings = self.settings
-        optimizer = training.make_optimizer(settings.optimizer, rate, settings.epsilon)
+        optimizer = fitting.make_optimizer(settings.optimizer, rate, settings.epsilon)
         options |= {"batch_size": settings.batch_size, "seed": settings.seed}
-        return training.fit(model, optimizer, train, validation, **options)
+        return fitting.fit(model, optimizer, train, validation, **options)
 
     def _plan(self) -> tuple[Schedule, int]:
         """Returns the schedule of fine-tuning, and the views to cache of each image."""

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import keras
 
+from keras_fc.vision.data.image_sets import Sample
+from keras_fc.vision.data.preparation import Preparation
+from keras_fc.vision.data.walking import SETTINGS_FILE
 from keras_fc.vision.errors import DataError
-from keras_fc.vision.image_sets import Sample
-from keras_fc.vision.preparation import Preparation
-from keras_fc.vision.schedule import Log
-from keras_fc.vision.walking import SETTINGS_FILE
+from keras_fc.vision.training.schedule import Log
 
 MODEL_FILE, CLASSES_FILE, PREPARATION_FILE = "model.keras", "class_names.json", "preparation.json"
 RESULT_FILE = "result.json"

@@ -4,8 +4,8 @@ import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_fc.vision.data.image_sets import SPLITS, LabelledFiles
 from keras_fc.vision.errors import DataError
-from keras_fc.vision.image_sets import SPLITS, LabelledFiles
 
 
 class TfdsSet(NamedTuple):

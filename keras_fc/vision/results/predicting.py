@@ -9,10 +9,10 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from keras_fc.vision.batches import Source, outputs
+from keras_fc.vision.data.batches import Source, outputs
+from keras_fc.vision.data.walking import Walker
 from keras_fc.vision.errors import DataError
-from keras_fc.vision.run_folder import Classifier
-from keras_fc.vision.walking import Walker
+from keras_fc.vision.results.run_folder import Classifier
 
 Paths = str | Path | Iterable[str | Path]
 

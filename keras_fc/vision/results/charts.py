@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from keras_fc.vision.schedule import Log, best
-from keras_fc.vision.scoring import Answers
+from keras_fc.vision.results.scoring import Answers
+from keras_fc.vision.training.schedule import Log, best
 
 
 def confidence_chart(test: Answers) -> bytes:

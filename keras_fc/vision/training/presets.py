@@ -9,7 +9,7 @@ import keras
 import keras_hub
 from keras import layers
 
-from keras_fc.vision.backbones import USUAL_SIZE, Backbone, all_layers, chain
+from keras_fc.vision.training.backbones import USUAL_SIZE, Backbone, all_layers, chain
 
 # The share of a transformer's blocks that is its last stage.
 LAST_BLOCKS = 1 / 6

@@ -11,17 +11,18 @@ import numpy as np
 from keras import layers
 
 import keras_fc
-from keras_fc.vision import backbones, batches, caching
-from keras_fc.vision.augmenting import augmentation
-from keras_fc.vision.backbones import Backbone, chain
-from keras_fc.vision.batches import Source
+from keras_fc.vision.data import batches, caching
+from keras_fc.vision.data.batches import Source
+from keras_fc.vision.data.image_sets import ImageSet
+from keras_fc.vision.data.preparation import Preparation
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.hardware import has_gpu, room_in
-from keras_fc.vision.image_sets import ImageSet
-from keras_fc.vision.preparation import Preparation
-from keras_fc.vision.run_folder import Classifier
+from keras_fc.vision.results.run_folder import Classifier
 from keras_fc.vision.settings import Settings
-from keras_fc.vision.training import add_weight_decay
+from keras_fc.vision.training import backbones
+from keras_fc.vision.training.augmenting import augmentation
+from keras_fc.vision.training.backbones import Backbone, chain
+from keras_fc.vision.training.fitting import add_weight_decay
 
 
 def load_backbone(settings: Settings) -> Backbone:
@@ -36,7 +37,7 @@ def _pretrained(settings: Settings) -> Backbone:
     try:
         if network in backbones.APPLICATIONS:
             return backbones.from_application(network, size, settings.weights)
-        from keras_fc.vision import presets
+        from keras_fc.vision.training import presets
 
         return presets.from_preset(str(network), size)
     except ImportError as error:

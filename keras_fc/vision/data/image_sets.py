@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_fc.vision.decoding import Levels, checked_levels
+from keras_fc.vision.data.decoding import Levels, checked_levels
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.hardware import LOADING_THREADS
 from keras_fc.vision.progress import printable, progress

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import keras
 import numpy as np
 
+from keras_fc.vision.data.image_sets import Sample
+from keras_fc.vision.data.preparation import Preparation
 from keras_fc.vision.hardware import LOADING_THREADS, has_gpu
-from keras_fc.vision.image_sets import Sample
-from keras_fc.vision.preparation import Preparation
 from keras_fc.vision.progress import progress
 
 BATCHES_AHEAD = 2

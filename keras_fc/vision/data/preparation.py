@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_fc.vision.decoding import Levels, decoded
+from keras_fc.vision.data.decoding import Levels, decoded
 
 FRAMINGS = ("crop", "pad", "stretch")
 # The side of the smallest random view, as a share of the canvas.

@@ -3,7 +3,7 @@
 import keras
 from keras import layers
 
-from keras_fc.vision.preparation import padded
+from keras_fc.vision.data.preparation import padded
 
 
 def compilable(layer: keras.Layer) -> keras.Layer:

@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_fc.vision.batches import Source, outputs
-from keras_fc.vision.walking import CACHE_SUFFIX
+from keras_fc.vision.data.batches import Source, outputs
+from keras_fc.vision.data.walking import CACHE_SUFFIX
 
 
 def cached(frozen: keras.Model | None, source: Source, folder: Path, title: str) -> Source:

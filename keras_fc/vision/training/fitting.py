@@ -9,11 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fc.vision.batches import Batches, Source
+from keras_fc.vision.data.batches import Batches, Source
 from keras_fc.vision.progress import is_watched
-from keras_fc.vision.run_folder import read_log, write_json
-from keras_fc.vision.schedule import Log, Schedule, best, last_epoch
-from keras_fc.vision.scoring import Answers, answers
+from keras_fc.vision.results.run_folder import read_log, write_json
+from keras_fc.vision.results.scoring import Answers, answers
+from keras_fc.vision.training.schedule import Log, Schedule, best, last_epoch
 
 # TensorFlow 1's, which Li and Maki used. Keras's 1e-7 lies inside the square root, where it
 # drowns gradients as small as those of their contraction.

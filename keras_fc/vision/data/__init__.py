@@ -1,0 +1,1 @@
+"""Finding, reading, grouping and splitting photos."""

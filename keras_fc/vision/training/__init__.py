@@ -1,0 +1,1 @@
+"""Pretrained networks, and how they are trained."""
