@@ -103,7 +103,7 @@ def _regress(body: keras.Model, head: keras.Layer, data: Splits, c: float) -> No
     labels = np.repeat(data.train.y, len(views) // len(data.train.y))
     features = scoring.predict(body, views)
     scaler = StandardScaler().fit(features)
-    solved = LogisticRegression(C=c, max_iter=1000).fit(scaler.transform(features), labels)
+    solved = LogisticRegression(alpha=1 / c, max_iter=1000).fit(scaler.transform(features), labels)
     kernel = (solved.coef_ / scaler.scale_).T
     head.set_weights([kernel, solved.intercept_ - scaler.mean_ @ kernel])
 

@@ -160,7 +160,7 @@ def test_the_shortest_run_is_the_first_to_match_plain(tiny, tmp_path, enough):
 def test_the_logistic_rival_answers_as_scikit_learn_does():
     frozen = dataclasses.replace(TINY, network=networks.nothing)
     record = training.train(frozen, DATA, Method(logistic=0.1), 0, frozen.steps)
-    steps = preprocessing.StandardScaler(), linear_model.LogisticRegression(C=0.1)
+    steps = preprocessing.StandardScaler(), linear_model.LogisticRegression(alpha=10)
     answers = pipeline.make_pipeline(*steps).fit(*DATA.train).predict_proba(DATA.test.x)
     assert record["test_log_loss"] == pytest.approx(metrics.log_loss(DATA.test.y, answers), 1e-4)
 

@@ -80,7 +80,7 @@ def test_logistic_folds_equal_scikit_learn(monkeypatch):
     (fit,) = regressions.logistic_path(basis, jury)
 
     x = x / np.sum(x**2 / len(x)) ** 0.5
-    oracle = LogisticRegression(C=2, fit_intercept=False, tol=1e-8)
+    oracle = LogisticRegression(alpha=0.5, fit_intercept=False, tol=1e-8)
     for fold in range(5):
         rest = jury.folds != fold
         oracle.fit(x[rest], targets[rest].argmax(axis=1), weights[rest] / weights.mean())
@@ -94,7 +94,7 @@ def test_digits_come_close_to_a_logistic_regression_tuned_on_the_test_set():
     train, test = order[:300], order[300:]
     head = solve(x[train], np.eye(10)[labels[train]])
     chances = softmax(logits(head, x[test]), axis=1)
-    rivals = [LogisticRegression(C=c, max_iter=500) for c in (3, 30, 300)]
+    rivals = [LogisticRegression(alpha=1 / c, max_iter=500) for c in (3, 30, 300)]
     answers = [r.fit(x[train] / 16, labels[train]).predict_proba(x[test] / 16) for r in rivals]
 
     error = np.mean(chances.argmax(axis=1) != labels[test])
