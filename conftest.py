@@ -8,6 +8,8 @@ os.environ.update(
     XLA_PYTHON_CLIENT_PREALLOCATE="false",
     TF_FORCE_GPU_ALLOW_GROWTH="true",
 )
+# pytest's filters do not reach the scripts that tests start.
+os.environ["PYTHONWARNINGS"] = "error::DeprecationWarning:__main__,error::FutureWarning:__main__"
 
 import keras
 import numpy as np

@@ -16,7 +16,8 @@ pytestmark = [
 
 
 def colab_versions():
-    return [importlib.metadata.version(name) for name in ("keras", "tensorflow", "numpy")]
+    names = ("keras", "tensorflow", "numpy", "scipy", "scikit-learn", "pillow")
+    return [importlib.metadata.version(name) for name in names]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/notebooks/*")), ids=lambda p: p.stem)
@@ -42,4 +43,6 @@ def test_notebook_runs_plots_and_leaves_colabs_versions(path, tmp_path, monkeypa
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert not re.findall(r".*(?:Deprecation|Future)Warning.*", printed)
     assert colab_versions() == before
