@@ -47,7 +47,8 @@ def log_of(run):
 
 def test_the_defaults_solve_the_head_and_then_train_with_the_recipe(trained):
     _, run, result, printed = trained
-    assert re.match(r" +images  class\n +7  blue sky\n +7  café\n +7  grass\n", printed)
+    assert re.match(rf"Back end: {support.BACKEND}, on \w+, in \w+\n", printed)
+    assert re.search(r" +images  class\n +7  blue sky\n +7  café\n +7  grass\n", printed)
     assert "minutes of training left" in printed
     assert result["head"]["val_accuracy"] == result["test_accuracy"] == 1
     assert result["finetuning"]["val_loss"] <= result["head"]["val_loss"]

@@ -150,6 +150,13 @@ def test_networks_that_can_not_serve_are_refused_with_the_reason(tmp_path):
         load(tmp_path / "text")
 
 
+def test_with_no_connection_the_download_is_said_to_have_failed(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(vision.DataError, match="download of the network hf://.* failed"):
+        load("hf://facebook/dinov2-small")
+
+
 def test_finetuning_a_transformer(tmp_path):
     save_preset("DINOV2", tmp_path / "preset", with_head=False)
     photos = write_classes(tmp_path / "photos")

@@ -1,8 +1,11 @@
 """The training loop, its schedule and its settings, on the smallest models."""
 
+import gc
 import json
 import math
 import time
+import types
+import urllib.error
 
 import keras
 import numpy as np
@@ -11,11 +14,11 @@ import scipy.stats
 import support
 from photos import small_backbone
 
-from keras_fc.vision import augmentation, make_optimizer
+from keras_fc.vision import DataError, augmentation, has_gpu, make_optimizer
 from keras_fc.vision.data.batches import Source
 from keras_fc.vision.results.scoring import Answers
 from keras_fc.vision.settings import Settings
-from keras_fc.vision.training import backbones, fitting
+from keras_fc.vision.training import backbones, fitting, network
 from keras_fc.vision.training.schedule import Schedule, best
 
 X, Y = support.learnable(12)
@@ -89,6 +92,52 @@ def test_the_deadline_ends_an_epoch_and_validates_it(tmp_path):
     _, result = fit(tmp_path, Schedule(100, deadline=time.monotonic()), callbacks=[count])
     assert (steps, result["epoch"], result["stopped"]) == ([0], 1, "out of time")
     assert result["val_loss"] > 0
+
+
+@support.only_on("tensorflow")
+def test_no_iterator_is_left_for_tensorflow_to_finalize_at_exit(tmp_path):
+    def iterators():
+        return sum(type(found).__name__ == "OwnedIterator" for found in gc.get_objects())
+
+    gc.disable()
+    try:
+        gc.collect()
+        before = iterators()
+        fit(tmp_path, Schedule(2, deadline=time.monotonic()))  # It stops within an epoch.
+        assert iterators() == before
+    finally:
+        gc.enable()
+
+
+def test_a_run_whose_every_step_overflows_fails_and_is_not_resumed(tmp_path):
+    with backbones.dtype_policy("mixed_float16"):
+        # The root of zero has no finite slope.
+        hidden = keras.layers.Dense(2, keras.ops.sqrt, kernel_initializer="zeros")
+        model = backbones.chain(X.shape[1:], hidden, network.new_head(3))
+        options = {"schedule": Schedule(1), "folder": tmp_path / "run", "batch_size": 6, "seed": 0}
+        with pytest.raises(FloatingPointError, match="No training step was applied"):
+            fitting.fit(model, make_optimizer("adam", 0.1), SOURCE, SOURCE, **options)
+    assert not (tmp_path / "run").exists()
+
+
+@support.only_on("torch")
+@pytest.mark.parametrize("kind", ["cpu", "cuda", "mps", "xpu"])
+def test_each_of_pytorchs_accelerators_counts_as_a_gpu(kind, monkeypatch):
+    tensor = types.SimpleNamespace(device=types.SimpleNamespace(type=kind))
+    monkeypatch.setattr(keras.ops, "zeros", lambda _: tensor)
+    assert has_gpu() == (kind != "cpu")
+
+
+def test_a_failed_download_is_not_blamed_on_the_networks_name(monkeypatch):
+    def download(*_):
+        try:
+            raise urllib.error.URLError("Name or service not known")
+        except OSError:
+            raise Exception("URL fetch failure") from None  # As `keras.utils.get_file` does.
+
+    monkeypatch.setattr(backbones, "from_application", download)
+    with pytest.raises(DataError, match="download of the network resnet50 failed"):
+        network.load_backbone(Settings(network="resnet50"))
 
 
 def test_accuracy_chooses_and_loss_breaks_ties():

@@ -12,6 +12,7 @@ from keras_fc.vision.data.folders import list_folder
 from keras_fc.vision.data.image_sets import ImageSet, class_table
 from keras_fc.vision.data.tfds_sets import TFDS_SETS, list_tfds
 from keras_fc.vision.errors import DataError
+from keras_fc.vision.hardware import device
 from keras_fc.vision.results import report
 from keras_fc.vision.results.run_folder import (
     MODEL_FILE,
@@ -58,6 +59,7 @@ def finetune(
     if regularize is not None:  # It may contract the feature, which must then be as it was.
         options.setdefault("both_stages", False)
     began, output, settings = time.monotonic(), Path(output), Settings(**options)
+    print(f"Back end: {keras.backend.backend()}, on {device()}, in {settings.precision}")
     cache = Path(settings.cache or output / "cache")
     images = data if isinstance(data, ImageSet) else _load(data, output, cache, settings)
     print(images.summary(), flush=True)

@@ -10,12 +10,15 @@ import keras
 LOADING_THREADS = min(16, os.cpu_count() or 1)
 
 
-def has_gpu() -> bool:
-    if keras.backend.backend() == "torch":
-        import torch
+def device() -> str:
+    """Returns the kind of device that Keras computes on, such as "cpu", "gpu" or "mps"."""
+    if keras.backend.backend() == "torch":  # Before 3.16, Keras can't list PyTorch's devices.
+        return keras.ops.zeros(()).device.type
+    return keras.distribution.list_devices()[0].partition(":")[0].lower()
 
-        return torch.cuda.is_available()
-    return any(device.lower().startswith("gpu") for device in keras.distribution.list_devices())
+
+def has_gpu() -> bool:
+    return device() in ("gpu", "cuda", "mps", "xpu")
 
 
 def fastest_precision() -> str:

@@ -1,6 +1,8 @@
 """Training that goes on where it was stopped, and ends with the weights that validate best."""
 
+import gc
 import math
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -56,7 +58,7 @@ def fit(
     Returns the best epoch with its scores, why training stopped, and its speed.
 
     Raises:
-        FloatingPointError: If the loss or a weight stops being finite.
+        FloatingPointError: If the loss or a weight stops being finite, or every step overflows.
     """
     rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
@@ -90,11 +92,20 @@ def fit(
                 journal,
             ],
         )
+        # Keras leaves its iterator in a reference cycle. TensorFlow logs an error if one is
+        # still there when Python exits.
+        gc.collect()
     if journal.has_diverged:
         _checkpoint(folder, last_epoch(log) + 1).unlink()
         raise FloatingPointError(
             f"Training diverged in epoch {last_epoch(log) + 1}: the loss or the weights are not "
             "finite, and were not saved. Lower the learning rate or the regularizers' strengths."
+        )
+    if last_epoch(log) and not keras.ops.convert_to_numpy(model.optimizer.iterations):
+        shutil.rmtree(folder)
+        raise FloatingPointError(
+            "No training step was applied: every gradient overflowed in float16, so loss scaling "
+            "skipped it. Give --precision float32."
         )
     chosen = best(log)
     model.load_weights(_checkpoint(folder, chosen["epoch"]))

@@ -24,6 +24,9 @@ from keras_fc.vision.training.augmenting import augmentation
 from keras_fc.vision.training.backbones import Backbone, chain
 from keras_fc.vision.training.fitting import add_weight_decay
 
+# By name, since the clients that raise them come only with KerasHub.
+DOWNLOAD_ERRORS = {"ConnectionError", "LocalEntryNotFoundError", "TransportError", "URLError"}
+
 
 def load_backbone(settings: Settings) -> Backbone:
     backbone = _pretrained(settings)
@@ -46,10 +49,22 @@ def _pretrained(settings: Settings) -> Backbone:
             "`vision` extra, or give --network resnet50."
         ) from error
     except Exception as error:  # Downloads and KerasHub's loaders raise errors of many kinds.
+        if _is_failed_download(error):
+            raise DataError(
+                f"The download of the network {network} failed. The first run needs an internet "
+                f"connection: check it, and repeat the command. {error}"
+            ) from error
         raise DataError(
             f"The network {network} can't be used. It must be {', '.join(backbones.APPLICATIONS)} "
             f"or a KerasHub image preset that states its normalisation. {error}"
         ) from error
+
+
+def _is_failed_download(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    is_one = any(kind.__name__ in DOWNLOAD_ERRORS for kind in type(error).__mro__)
+    return is_one or _is_failed_download(error.__cause__ or error.__context__)
 
 
 def new_head(classes: int) -> layers.Dense:

@@ -26,6 +26,8 @@ class Pixels(NamedTuple):
 
 def from_preset(name: str, size: int | None) -> Backbone:
     """Returns a preset's network, at `size` or else at its own."""
+    if name.startswith("hf://"):  # KerasHub would report a failed download as a missing file.
+        huggingface_hub.hf_hub_download(name.removeprefix("hf://"), "config.json")
     pixels = _pixels(name)
     pixels = pixels._replace(size=size or pixels.size)
     model = _pretrained(name)
