@@ -1,15 +1,17 @@
-"""Trains a model with the installed keras_fc, from the folder given as the argument."""
+"""Trains a model with the installed keras_fc, which must start the back end in the argument."""
 
 import sys
 from pathlib import Path
 
+import keras_fc  # Before Keras, so that it chooses the back end.
+
+# isort: split
 import keras
 import numpy as np
 
-import keras_fc
-
 package = Path(keras_fc.__file__).parent
-assert package.parent == Path(sys.argv[1]), package
+assert package.is_relative_to(sys.prefix), package
+assert keras.backend.backend() == sys.argv[1], keras.backend.backend()
 assert (package / "py.typed").exists()
 
 keras.utils.set_random_seed(0)
@@ -21,4 +23,4 @@ loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 model.compile(keras.optimizers.Adam(0.05), loss)
 model.fit(x, y, epochs=10, verbose=0)
 assert (model.predict(x, verbose=0).argmax(axis=1) == y).all()
-print(f"Trained with {package}")
+print(f"Trained on {sys.argv[1]} with {package}")
