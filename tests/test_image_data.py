@@ -17,7 +17,8 @@ from keras_fc.vision.training.backbones import chain
 
 
 def from_folder(root, *outputs):
-    return ImageSet.from_files(*list_folder(root, outputs))
+    listing = list_folder(root, outputs)
+    return ImageSet.from_files(listing.class_names, listing.files)
 
 
 def test_held_out_splits_are_disjoint_even_with_copies(tmp_path):

@@ -20,7 +20,8 @@ OPTIONS = {"paper": True, "head_epochs": 1, "learning_rate": 0.01, "precision": 
 
 
 def load(folder):
-    return vision.ImageSet.from_files(*list_folder(folder, []))
+    listing = list_folder(folder)
+    return vision.ImageSet.from_files(listing.class_names, listing.files)
 
 
 WORKLOAD = PhotoWorkload(load, photos.small_backbone, 2, OPTIONS, cached=True, score_knn=True)

@@ -76,7 +76,8 @@ def test_a_head_solved_on_the_mean_of_the_views_is_kept_if_it_validates_better(
     monkeypatch.setattr(
         vision.training.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": ""}
     )
-    images = vision.ImageSet.from_files(*list_folder(trained[0], [trained[1]]))
+    listing = list_folder(trained[0], [trained[1]])
+    images = vision.ImageSet.from_files(listing.class_names, listing.files)
     vision.finetune(images, tmp_path, epochs=3, **QUICK)
     model, _, preparation = Classifier.load(tmp_path)
     np.testing.assert_equal(model.layers[-1].get_weights()[0], heads[sign == 1].kernel)

@@ -1,13 +1,15 @@
 """Every way to store a picture gives the picture."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, TiffImagePlugin
+import pyvips
+from PIL import Image, ImageCms, ImageFile, TiffImagePlugin
 
-from keras_fc.vision import DataError, ImageSet, read_image
+from keras_fc.vision import DataError, read_image
 from keras_fc.vision.data.decoding import checked_levels
 from keras_fc.vision.data.preparation import Preparation
 
@@ -45,13 +47,39 @@ def rotated_16(image, path):
 def rotated(image, path):
     exif = Image.Exif()
     exif[0x0112] = 6
-    image.rotate(90, expand=True).save(path, exif=exif, quality=100)
+    image.rotate(90, expand=True).save(path, exif=exif.tobytes(), quality=100)
 
 
 def with_hidden_colours(image, path):
     pixels = np.array(image.convert("RGBA"))
     pixels[:8] = (255, 0, 0, 0)
     Image.fromarray(pixels).save(path)
+
+
+def deep_colour(mode, opaque=65535, turned=False, **options):
+    """Twelve bits in channels of 16. What is transparent hides a far brighter colour."""
+
+    def save(image, path):
+        values = np.asarray(image.rotate(90 * turned, expand=True).convert(mode), "uint16") * 16
+        if mode.endswith("A"):
+            values[..., -1] = opaque
+            values[:4, :, :-1], values[:4, :, -1] = 50000, 0
+        kind = "grey16" if mode == "LA" else "rgb16"
+        stored = pyvips.Image.new_from_array(values, interpretation=kind).copy()
+        stored.set_type(pyvips.GValue.gint_type, "orientation", 6 if turned else 1)
+        stored.write_to_file(path, **options)
+
+    return save
+
+
+def white_is_zero(save):
+    def save_negative(image, path):
+        save(Image.fromarray(~np.asarray(image)), path)
+        tag = TiffImagePlugin.PHOTOMETRIC_INTERPRETATION
+        black, white = (struct.pack("<HHIH", tag, 3, 1, n) for n in (1, 0))
+        path.write_bytes(path.read_bytes().replace(black, white))
+
+    return save_negative
 
 
 @pytest.mark.parametrize(
@@ -74,6 +102,18 @@ def with_hidden_colours(image, path):
         ("rotated-12.tif", rotated_16),
         ("rotated.jpg", rotated),
         ("transparent.png", with_hidden_colours),
+        ("iphone.HEIC", lambda image, path: image.save(path, quality=-1)),
+        ("rotated.heic", rotated),
+        ("rgba-12.png", deep_colour("RGBA")),
+        ("rgba-all-12.png", deep_colour("RGBA", opaque=4095)),
+        ("grey-alpha-12.png", deep_colour("LA")),
+        ("rgba-12.tif", deep_colour("RGBA", compression="lzw")),
+        ("rotated-rgb-12.png", deep_colour("RGB", turned=True)),
+        ("rotated-rgb-12.tif", deep_colour("RGB", turned=True)),
+        ("negative-8.tif", white_is_zero(deep(1, 0, "uint8"))),
+        ("negative-12.tif", white_is_zero(deep(16, 0, "uint16"))),
+        ("negative-float.tif", white_is_zero(deep(1 / 255, 0, "float32"))),
+        ("bad-profile.png", lambda image, path: image.save(path, icc_profile=b"damaged")),
     ],
 )
 def test_each_way_to_store_a_picture_gives_the_picture(name, save, tmp_path):
@@ -90,6 +130,38 @@ def test_twelve_bits_of_colour_keep_their_contrast(tmp_path):
         tmp_path / "48.png", 16, 16, 16, 2, b"".join(b"\0" + row.tobytes() for row in values)
     )
     np.testing.assert_allclose(read_image(path, 16), values / 4095 * 255, atol=1)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic", "a.tif", "a.webp", "deep.png"])
+def test_a_colour_profile_is_applied(name, tmp_path):
+    wide = pyvips.Image.profile_load("p3")
+    colours = np.uint8([[(0, 0, 0), (200, 40, 40), (40, 200, 40), (255, 255, 255)]])
+    look = Image.fromarray(colours.repeat(64, axis=0).repeat(16, axis=1))
+    stored = ImageCms.profileToProfile(look, ImageCms.createProfile("sRGB"), io.BytesIO(wide))
+    assert np.abs(np.asarray(stored, int) - look).max() > 30
+    if name == "deep.png":
+        values = np.asarray(stored, "uint16") * 257
+        deep = pyvips.Image.new_from_array(values, interpretation="rgb16")
+        deep.write_to_file(tmp_path / name, profile="p3")
+    else:
+        stored.save(tmp_path / name, icc_profile=wide, **{} if "tif" in name else {"quality": 100})
+    np.testing.assert_allclose(read_image(tmp_path / name, 64)[8:9, 8::16], colours * 1.0, atol=8)
+
+
+def test_a_deep_colour_file_that_is_cut_short_is_refused(tmp_path):
+    rows = (b"\0" + np.random.default_rng(0).bytes(64 * 8)) * 32
+    with pytest.raises(DataError, match="cut.png can't be read"):
+        checked_levels(png(tmp_path / "cut.png", 64, 64, 16, 6, rows))
+
+
+def test_too_little_memory_is_named(tmp_path, monkeypatch):
+    def allocate(_):
+        raise MemoryError
+
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
+    monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", allocate)
+    with pytest.raises(DataError, match="too little memory to decode the image .*a.jpg"):
+        read_image(tmp_path / "a.jpg", 8)
 
 
 def test_hot_and_missing_pixels_leave_the_contrast_alone(tmp_path):
@@ -112,10 +184,7 @@ def test_deep_images_share_the_training_levels_unless_those_would_hide_them(tmp_
     }
     for name, (top, dtype) in tops.items():
         Image.fromarray((ramp * top).astype(dtype)).save(tmp_path / f"{name}.tif")
-    files = [(tmp_path / "bright.tif", 0), (tmp_path / "dim.tif", 1)]
-    others = [(tmp_path / "full.tif", 0)]
-    data = ImageSet.from_files("ab", {"train": files, "validation": others, "test": others})
-    preparation = Preparation(16, "stretch", data.levels())
+    preparation = Preparation(16, "stretch", checked_levels(tmp_path / "bright.tif"))
     for name, white in {"bright": 255, "dim": 64, "float": 255, "full": 255}.items():
         found = preparation.view(tmp_path / f"{name}.tif")[..., 0]
         np.testing.assert_allclose(found, ramp * white, atol=1)

@@ -9,19 +9,16 @@ import unicodedata
 import h5py
 import pytest
 from photos import CLASSES, picture, write_classes
+from PIL import Image
 
-from keras_fc.vision import DataError, ImageSet, read_image
+from keras_fc.vision import DataError, read_image
 from keras_fc.vision.data.folders import list_folder
 
 
-def from_folder(root, *outputs):
-    return ImageSet.from_files(*list_folder(root, outputs))
-
-
-def contents(data):
-    return data.class_names, {
-        split: [(sample.label, read_image(sample.path, 16).tobytes()) for sample in samples]
-        for split, samples in data.splits.items()
+def contents(listing):
+    return listing.class_names, {
+        split: [(label, read_image(path, 16).tobytes()) for path, label in files]
+        for split, files in listing.files.items()
     }
 
 
@@ -38,8 +35,8 @@ def test_a_cluttered_folder_reads_as_a_clean_one(tmp_path):
         (messy / junk).write_text("no image")
     h5py.File(messy / "grass" / "notes.h5", "w").close()
     (messy / "grass" / "loop").symlink_to(messy / "grass")
-    assert contents(from_folder(messy)) == contents(from_folder(clean))
-    assert from_folder(messy).class_names == list(CLASSES)
+    assert contents(list_folder(messy)) == contents(list_folder(clean))
+    assert list_folder(messy).class_names == list(CLASSES)
 
 
 @pytest.mark.parametrize(
@@ -52,15 +49,15 @@ def test_a_cluttered_folder_reads_as_a_clean_one(tmp_path):
         ("trainset", "Test images (2024)"),
     ],
 )
-def test_ready_made_splits_are_kept_and_a_missing_one_comes_from_training(train, test, tmp_path):
+def test_ready_made_splits_are_kept(train, test, tmp_path):
     write_classes(tmp_path / train)
     write_classes(tmp_path / test, count=2, first_seed=50)
-    data = from_folder(tmp_path)
+    data = list_folder(tmp_path)
     origins = {
-        name: [sample.path.parents[1].relative_to(tmp_path).as_posix() for sample in split]
-        for name, split in data.splits.items()
+        name: [path.parents[1].relative_to(tmp_path).as_posix() for path, _ in split]
+        for name, split in data.files.items()
     }
-    assert origins == {"train": [train] * 18, "validation": [train] * 3, "test": [test] * 6}
+    assert origins == {"train": [train] * 21, "test": [test] * 6}
     assert data.class_names == list(CLASSES)
 
 
@@ -71,8 +68,8 @@ def test_splits_under_unknown_names_are_refused_and_the_advice_works(names, tmp_
     for seed, name in enumerate(names):
         write_classes(tmp_path / "train" / name, count=1, first_seed=seed)
     with pytest.raises(DataError, match="as splits do.* a folder called train"):
-        from_folder(tmp_path / "train")
-    assert from_folder(tmp_path).class_names == sorted(name.split("/")[0] for name in names)
+        list_folder(tmp_path / "train")
+    assert list_folder(tmp_path).class_names == sorted(name.split("/")[0] for name in names)
 
 
 def test_splits_without_class_folders_are_refused(tmp_path):
@@ -80,26 +77,26 @@ def test_splits_without_class_folders_are_refused(tmp_path):
     (tmp_path / "grass").rename(tmp_path / "train_images")
     (tmp_path / "café").rename(tmp_path / "test_images")
     with pytest.raises(DataError, match="named as splits are"):
-        from_folder(tmp_path)
+        list_folder(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["train", "freight train", "test tube", "strain"])
 def test_a_class_may_sound_like_a_split(name, tmp_path):
     write_classes(tmp_path)
     (tmp_path / "grass").rename(tmp_path / name)
-    assert from_folder(tmp_path).class_names == ["blue sky", "café", name]
+    assert list_folder(tmp_path).class_names == ["blue sky", "café", name]
 
 
 @pytest.mark.parametrize("output", ["run", "runs/finetune", "grass/run", "grass", "."])
 def test_an_output_folder_among_the_images_changes_nothing(output, tmp_path):
-    before = from_folder(write_classes(tmp_path)).splits
+    before = list_folder(write_classes(tmp_path))
     output = tmp_path / output
     (output / "finetuning").mkdir(parents=True)
     h5py.File(output / "finetuning" / "epoch-1.weights.h5", "w").close()
     (output / "settings.json").write_text("{}")
-    assert from_folder(tmp_path, output).splits == before
+    assert list_folder(tmp_path, [output]).files == before.files
     if output != tmp_path:
-        assert from_folder(tmp_path, tmp_path / "another run").splits == before
+        assert list_folder(tmp_path, [tmp_path / "another run"]).files == before.files
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
@@ -123,7 +120,6 @@ def truncate(path):
         ("val/grass/cut.jpg", truncate),
         ("train/grass", lambda path: [file.unlink() for file in path.iterdir()]),
         ("val/sand", lambda path: shutil.copytree(path.with_name("grass"), path)),
-        ("train/sand", lambda path: shutil.copytree(path.with_name("grass"), path)),
         ("extra", lambda path: path.mkdir()),
     ],
 )
@@ -132,4 +128,46 @@ def test_bad_data_is_refused_by_its_path(culprit, spoil, tmp_path):
     write_classes(tmp_path / "val", count=1, first_seed=50)
     spoil(tmp_path / culprit)
     with pytest.raises(DataError, match=re.escape(str(tmp_path / culprit))):
-        from_folder(tmp_path)
+        contents(list_folder(tmp_path))
+
+
+def test_a_split_may_lack_classes_and_a_class_may_have_one_photo(tmp_path):
+    write_classes(tmp_path / "train", count=1)
+    shutil.copytree(tmp_path / "train" / "grass", tmp_path / "test" / "grass")
+    (tmp_path / "test" / "café").mkdir()
+    listing = list_folder(tmp_path)
+    assert [label for _, label in listing.files["train"]] == [0, 1, 2]
+    assert listing.files["test"] == [(tmp_path / "test" / "grass" / "photo 0.png", 2)]
+    assert listing.summary() == ""
+
+
+def test_what_is_left_out_is_counted_by_kind(tmp_path):
+    train = write_classes(tmp_path / "archive" / "train", count=2)
+    pages = [Image.new("L", (8, 8), grey) for grey in (0, 99)]
+    pages[0].save(train / "grass" / "stack.tif", save_all=True, append_images=pages[1:])
+    pages[0].save(train / "grass" / "single.tif")
+    for name in ("grass/a.dcm", "café/b.DCM", "grass/.c.png", "loose.png", "../../notes.txt"):
+        (train / name).write_bytes(bytes(128) + b"DICM")
+    for name in (".DS_Store", "grass/Thumbs.db", "grass/._stack.tif"):
+        (train / name).touch()
+    shutil.copytree(train / "grass", train / ".22 calibre")
+    for name in ("grass/gone.jpg", "sand"):
+        (train / name).symlink_to(tmp_path / "unplugged")
+    listing = list_folder(tmp_path)
+    assert {kind: sorted(p.name for p in paths) for kind, paths in listing.left_out.items()} == {
+        ".dcm files, an unread format": ["a.dcm", "b.DCM"],
+        "broken links": ["gone.jpg", "sand"],
+        "files outside the class folders": ["loose.png", "notes.txt"],
+        "further pages or frames of files": ["stack.tif"],
+        "hidden files": [".c.png"],
+        "hidden folders": [".22 calibre"],
+    }
+    assert len(listing.files["train"]) == 8
+    assert f"broken links: 2, such as {train / 'grass' / 'gone.jpg'}" in listing.summary()
+
+
+def test_a_class_of_unread_files_says_what_they_are(tmp_path):
+    (write_classes(tmp_path) / "scans").mkdir()
+    (tmp_path / "scans" / "a.dcm").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(DataError, match=r"scans has no images.\n.*\.dcm"):
+        list_folder(tmp_path)

@@ -93,7 +93,9 @@ def finetune(
 def _load(data: str | Path, output: Path, cache: Path, settings: Settings) -> ImageSet:
     per_class = None
     if Path(data).is_dir():
-        class_names, files = list_folder(Path(data), [output, cache])
+        listing = list_folder(Path(data), [output, cache])
+        print(listing.summary())
+        class_names, files = listing.class_names, listing.files
     elif str(data) in TFDS_SETS:
         class_names, files = list_tfds(str(data), output / "images", settings.tfds_dir)
         per_class = TFDS_SETS[str(data)].per_class

@@ -1,14 +1,20 @@
-"""From any image file to an upright 8-bit RGB picture."""
+"""From any image file to an upright 8-bit sRGB picture."""
 
 import contextlib
+import functools
+import io
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+import pillow_heif
+import pyvips
+from PIL import Image, ImageCms, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from keras_fc.vision.errors import DataError
+
+pillow_heif.register_heif_opener()
 
 MOST_PIXELS = 300_000_000
 # A file with one of these endings counts as an image even if Pillow can't read it.
@@ -38,13 +44,23 @@ def is_image(path: Path) -> bool:
         return not isinstance(error.__cause__, UnidentifiedImageError)
 
 
+def has_further_pages(path: Path) -> bool:
+    """Whether an image file holds more pictures than the one that is read."""
+    if path.suffix.lower() in (".jpg", ".jpeg"):  # Any others are previews or gain maps.
+        return False
+    with contextlib.suppress(DataError), _opened(path) as file:
+        return getattr(file, "is_animated", False)
+    return False  # Decoding it will say what is wrong.
+
+
 def checked_levels(path: Path) -> Levels | None:
     """Decodes a file as cheaply as shows it to be whole. Returns its levels if it is deep."""
     with _opened(path) as file:
         file.draft(None, (1, 1))
-        values = _deep_values(file)
+        if (deep := _deep_values(file, path)) is not None:
+            return _levels_of(deep[0])
         file.load()
-    return None if values is None else _levels_of(values)
+    return None
 
 
 def decoded(path: Path, size: int, levels: Levels | None = None) -> Image.Image:
@@ -58,27 +74,61 @@ def decoded(path: Path, size: int, levels: Levels | None = None) -> Image.Image:
     with _opened(path) as file:
         file.draft(None, (2 * size, 2 * size))
         image: Image.Image = file
-        if (values := _deep_values(file)) is not None:
+        if (deep := _deep_values(file, path)) is not None:
+            values, opacity = deep
             image = Image.fromarray(_as_bytes(values, levels))
+            if opacity is not None:
+                image.putalpha(Image.fromarray(opacity))
             image.info["exif"] = file.getexif().tobytes()
         ImageOps.exif_transpose(image, in_place=True)
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
+        alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+        image = _in_srgb(image, file.info.get("icc_profile"))
+        if alpha is None:
+            return image
+        return Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
 
 
-def _deep_values(file: Image.Image) -> np.ndarray | None:
-    """Returns the values of a file that is not yet loaded, if it has more than 8 bits."""
-    if file.mode == "RGB" and "RGB;16" in str(getattr(file, "tile", "")):
-        return np.asarray(file, "float32") * 257  # Pillow keeps only the upper bytes.
-    if not file.mode.startswith(("I", "F")):
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    if profile and (transform := _transform_to_srgb(profile, mode)):
+        return transform.apply(image.convert(mode))
+    return image.convert("RGB")
+
+
+@functools.lru_cache(16)
+def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    srgb = ImageCms.createProfile("sRGB")
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
+    except ImageCms.PyCMSError:  # Viewers too ignore a profile that is damaged or doesn't fit.
         return None
-    values = np.asarray(file)
-    if isinstance(file, TiffImagePlugin.TiffImageFile) and file.mode == "I":
-        is_unsigned = file.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1
-        values = values.view("uint32") if is_unsigned else values
-    return values.astype("float32")
+
+
+def _deep_values(file: Image.Image, path: Path) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """Returns the values and any 8-bit opacity of an unloaded file that has more than 8 bits."""
+    tags = getattr(file, "tag_v2", {})
+    if file.mode.startswith(("I", "F")):
+        values = np.asarray(file)
+        if file.format == "TIFF" and file.mode == "I":
+            is_unsigned = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1
+            values = values.view("uint32") if is_unsigned else values
+        # Pillow respects "white is zero" only up to 8 bits.
+        if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:
+            values = -values if file.mode == "F" else ~values
+        return values.astype("float32"), None
+    is_deep_png = file.format == "PNG" and ";16" in str(getattr(file, "tile", ""))
+    is_deep_tiff = 16 in tags.get(TiffImagePlugin.BITSPERSAMPLE, ())
+    if not (file.mode.startswith("RGB") and (is_deep_png or is_deep_tiff)):
+        return None
+    # Pillow would keep only the upper byte of each channel.
+    bands = pyvips.Image.new_from_buffer(path.read_bytes(), "", fail_on="truncated").numpy()
+    values = (bands[..., :3] if bands.shape[-1] > 2 else bands[..., 0]).astype("float32")
+    if not file.has_transparency_data:
+        return values, None
+    # The alpha channel may have 12 bits too.
+    opacity = np.rint(bands[..., -1] * (255 / max(bands[..., -1].max(), 1))).astype("uint8")
+    values[opacity == 0] = np.nan  # What can't be seen sets no levels.
+    return values, opacity
 
 
 def _levels_of(values: np.ndarray) -> Levels:
@@ -114,6 +164,11 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise DataError(
             f"The image {path} has more than {MOST_PIXELS // 10**6} megapixels. Scale it down."
+        ) from error
+    except MemoryError as error:
+        raise DataError(
+            f"There is too little memory to decode the image {path}. Scale it down, or close "
+            "other programs."
         ) from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds.
         raise DataError(f"The image {path} can't be read: {error}") from error

@@ -2,62 +2,40 @@
 
 import itertools
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_fc.vision.data.image_sets import SPLITS, LabelledFiles
+from keras_fc.vision.data.listing import SPLIT_WORDS, Listing, split_named
 from keras_fc.vision.data.walking import Walker
 from keras_fc.vision.errors import DataError
 
-SPLIT_WORDS = {
-    "train": "train|training|trn",
-    "validation": "validation|validate|valid|val|dev",
-    "test": "test|testing|tst|eval|evaluation|holdout",
-}
 
-
-def list_folder(root: Path, outputs: Sequence[Path] = ()) -> tuple[list[str], LabelledFiles]:
+def list_folder(root: Path, outputs: Sequence[Path] = ()) -> Listing:
     """Returns the classes and the files of `root/CLASS/` or `root/SPLIT/CLASS/`."""
     walker = Walker(outputs)
     split_folders = _split_folders(root, walker)
-    class_folders = {split: walker.subfolders(folder) for split, folder in split_folders.items()}
-    for split, folders in class_folders.items():
-        if len(folders) < 2:
+    above_classes = {path for folder in split_folders.values() for path in folder.parents}
+    for folder in {*split_folders.values(), *(above_classes - set(root.parents))}:
+        walker.skip_loose_files(folder)
+    found = []
+    for split, folder in split_folders.items():
+        if not (classes := walker.subfolders(folder)):
             raise DataError(
-                f"{split_folders[split]} must hold a folder of images for each of 2+ classes. "
-                f"Received: {list(folders)}"
+                f"{folder} must hold a folder of images for each class. If the labels are in a "
+                "sheet, give that file as the data."
             )
-    class_names = sorted(class_folders["train"])
-    files: dict[str, list[tuple[Path, int]]] = {split: [] for split in class_folders}
-    for split, folders in class_folders.items():
-        for name in sorted(set(folders) ^ set(class_names)):
-            has, lacks = (split, "train") if name in folders else ("train", split)
-            raise DataError(
-                f"The splits have different classes: {class_folders[has][name]} has no match in "
-                f"{split_folders[lacks]}."
-            )
-        for label, name in enumerate(class_names):
+        for name, class_folder in sorted(classes.items()):
             if any("\ud800" <= character <= "\udfff" for character in name):
                 raise DataError(
                     "A class's name must be UTF-8. Rename its folder. "
-                    f"Received: {os.fsencode(folders[name])!r}"
+                    f"Received: {os.fsencode(class_folder)!r}"
                 )
-            if not (paths := walker.images(folders[name])):
-                raise DataError(f"The class {folders[name]} has no images.")
-            files[split] += [(path, label) for path in paths]
-    return class_names, files
-
-
-def _split_named(name: str) -> str | None:
-    """Returns the one split that a name such as "seg_train" or "TestSet" mentions."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    found = [
-        split
-        for split, pattern in SPLIT_WORDS.items()
-        if any(re.fullmatch(f"({pattern})(set|data|images)?", word) for word in words)
-    ]
-    return found[0] if len(found) == 1 else None
+            if not (paths := walker.images(class_folder)) and split == "train":
+                raise DataError(
+                    f"The class {class_folder} has no images.\n{walker.left_out.summary()}".strip()
+                )
+            found += [(split, name, path) for path in paths]
+    return Listing.of(root, found, walker.left_out)
 
 
 def _unwrapped(folder: Path, walker: Walker) -> Path:
@@ -71,7 +49,7 @@ def _unwrapped(folder: Path, walker: Walker) -> Path:
 
 def _split_folders(root: Path, walker: Walker) -> dict[str, Path]:
     folders = walker.subfolders(root)
-    split_of = {path: _split_named(name) for name, path in folders.items()}
+    split_of = {path: split_named(name) for name, path in folders.items()}
     named = set(split_of.values()) - {None}
     # A class can be called "train" too, but then it holds images and no classes.
     trains = [p for p, split in split_of.items() if split == "train" and walker.subfolders(p)]
@@ -85,7 +63,8 @@ def _split_folders(root: Path, walker: Walker) -> dict[str, Path]:
     for path, split in split_of.items():
         if split is None or found.setdefault(split, path) != path:
             raise DataError(
-                f"{path} lies among the splits; expected one each of {list(SPLITS)}. Move it out."
+                f"{path} lies among the splits; expected one each of {list(SPLIT_WORDS)}. "
+                "Move it out."
             )
     return {split: _unwrapped(path, walker) for split, path in found.items()}
 

@@ -4,12 +4,18 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from keras_fc.vision.data.decoding import IMAGE_SUFFIXES, is_image
+from keras_fc.vision.data.decoding import IMAGE_SUFFIXES, has_further_pages, is_image
+from keras_fc.vision.data.listing import LeftOut
 from keras_fc.vision.errors import DataError
 
 # What shows a folder to be a run's output or a cache, and the folders in an output.
 SETTINGS_FILE, CACHE_SUFFIX = "settings.json", ".cache"
 OUTPUT_SUBFOLDERS = ("cache", "finetuning", "head")
+# What operating systems and tools leave among a user's files, besides macOS's "._" files.
+CLUTTER = {
+    *(".ds_store", "__macosx", "thumbs.db", "desktop.ini", "@eadir"),
+    *(".git", ".gitkeep", ".ipynb_checkpoints"),
+}
 
 
 def composed(name: str) -> str:
@@ -22,10 +28,14 @@ class Walker:
 
     Args:
         outputs: Folders that this run will write to, which may lie among the images.
+
+    Attributes:
+        left_out: What `images` and `skip_loose_files` have passed over.
     """
 
     def __init__(self, outputs: Sequence[Path] = ()) -> None:
         self.outputs = [path.resolve() for path in outputs]
+        self.left_out = LeftOut()
 
     def subfolders(self, folder: Path) -> dict[str, Path]:
         """Returns the folders directly in `folder`, by name."""
@@ -39,22 +49,48 @@ class Walker:
 
     def images(self, folder: Path) -> list[Path]:
         """Returns the image files in `folder`, at any depth."""
-        files = filter(is_image, self._files(folder, frozenset()))
+        files = filter(self.accepts, self.files(folder))
         return sorted(files, key=lambda path: (composed(str(path.with_suffix(""))), path.suffix))
+
+    def accepts(self, path: Path) -> bool:
+        """Whether a file is an image. Any part of it that won't be read is counted."""
+        if not path.exists():
+            self.left_out.add("broken links", path)
+        elif not (path.is_file() and is_image(path)):
+            self.left_out.add(f"{path.suffix.lower() or 'other'} files, an unread format", path)
+        else:
+            if has_further_pages(path):
+                self.left_out.add("further pages or frames of files", path)
+            return True
+        return False
+
+    def skip_loose_files(self, folder: Path) -> None:
+        """Counts what lies in `folder` beside the folders of classes or splits."""
+        for path in self._entries(folder, count_hidden=True):
+            if not path.exists():
+                self.left_out.add("broken links", path)
+            elif path.is_file() and folder.resolve() not in self.outputs:
+                self.left_out.add("files outside the class folders", path)
 
     def has_loose_images(self, folder: Path) -> bool:
         return any(path.suffix.lower() in IMAGE_SUFFIXES for path in self._entries(folder))
 
-    def _files(self, folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    def files(self, folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+        """Yields the files in `folder`, at any depth."""
         if (target := folder.resolve()) not in ancestors:  # A link may lead back up.
-            for path in self._entries(folder):
-                yield from self._files(path, ancestors | {target}) if path.is_dir() else [path]
+            for path in self._entries(folder, count_hidden=True):
+                yield from self.files(path, ancestors | {target}) if path.is_dir() else [path]
 
-    def _entries(self, folder: Path) -> Iterator[Path]:
+    def _entries(self, folder: Path, count_hidden: bool = False) -> Iterator[Path]:
         for path in folder.iterdir():
-            is_hidden = path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
-            if not (is_hidden or (path.is_dir() and self._holds_only_output(path))):
+            if path.name.startswith("._") or path.name.lower() in CLUTTER:
+                continue
+            if path.is_dir() and self._holds_only_output(path):
+                continue
+            if not path.name.startswith("."):
                 yield path
+            elif count_hidden:
+                self.left_out.add("hidden folders" if path.is_dir() else "hidden files", path)
 
     def _holds_only_output(self, folder: Path) -> bool:
         """Whether a folder has no images, and is this run's output or holds another run's."""
