@@ -1,22 +1,36 @@
 """Finding copies and near copies among samples, so that a split can keep them together."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+
+class _Limits(NamedTuple):
+    """What a cluster of a sample and its nearest neighbours must meet, to count as copies.
+
+    Attributes:
+        gap: The next neighbour is at least this many times as far away as the farthest copy.
+        radius: The copies lie within this share of the typical distance between samples.
+        chance: Evenly spread data shows such a gap at most this often.
+    """
+
+    gap: float
+    radius: float
+    chance: float
+
+
+_STRICT, _LOOSE = _Limits(1.5, 0.5, 1e-3), _Limits(1.12, 1.0, 1e-2)
+# A cluster that may be a class needs this gap instead.
+_CLASS_GAP = 10.0
 # Near copies are looked for among this many neighbours. Exact ones may be any number.
 _NEIGHBOURS = 100
-# The nearest other sample is at least this many times as far away as a sample's farthest copy.
-_MIN_GAP = 1.5
-# A cluster that may be a class needs this gap instead.
-_MIN_CLASS_GAP = 10.0
-# Copies lie within this share of the typical distance between samples.
-_MAX_RADIUS = 0.4
-# How often evenly spread data may show such a gap by chance.
-_CHANCE = 1e-4
 # A cluster with more than this share of the rows is part of the data's shape.
 _LARGE_SHARE = 0.1
 
 
-def find_groups(features: np.ndarray, *, labels: np.ndarray | None = None) -> np.ndarray:
+def find_groups(
+    features: np.ndarray, *, labels: np.ndarray | None = None, loose: bool = False
+) -> np.ndarray:
     """Returns a group number for each row of `(n, d)` features. Copies share a number.
 
     A sample's near copies are its nearest neighbours up to a wide gap in their distances. Groups
@@ -25,7 +39,9 @@ def find_groups(features: np.ndarray, *, labels: np.ndarray | None = None) -> np
     Args:
         features: One row of numbers a sample.
         labels: One class a sample, if known. They tell a tight class from a group of copies, so
-            that looser groups can be found. A group may still span classes.
+            that large groups need no wider gap than small ones. A group may still span classes.
+        loose: Whether to take narrow gaps too. That finds strongly augmented copies, but also
+            joins some samples that only look alike.
     """
     # Imported here because they take a second, which `import keras_fc` should not.
     from scipy.sparse import coo_array
@@ -39,7 +55,8 @@ def find_groups(features: np.ndarray, *, labels: np.ndarray | None = None) -> np
     as_bytes = points.view(f"V{points[0].nbytes}").ravel()
     _, distinct, value = np.unique(as_bytes, return_index=True, return_inverse=True)
     rows = np.flatnonzero(~_is_common_value(value, classes))
-    near = _near_pairs(points[distinct], None if classes is None else classes[distinct])
+    limits = _LOOSE if loose else _STRICT
+    near = _near_pairs(points[distinct], None if classes is None else classes[distinct], limits)
     pairs = np.hstack([[rows, distinct[value[rows]]], distinct[near]])
     graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
     return connected_components(graph, directed=False)[1].astype(int)
@@ -73,7 +90,7 @@ def _is_common_value(value: np.ndarray, classes: np.ndarray | None) -> np.ndarra
     return is_common[value]
 
 
-def _near_pairs(points: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+def _near_pairs(points: np.ndarray, classes: np.ndarray | None, limits: _Limits) -> np.ndarray:
     """Returns the `(2, pairs)` indices of near copies among distinct, centred points."""
     from sklearn.neighbors import NearestNeighbors
 
@@ -92,7 +109,7 @@ def _near_pairs(points: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     # k of them has a chance of g^(-kD). Real data is lumpier than that, hence the root.
     doubled = distances[:, 1::2]
     growth = np.median(np.log2(doubled / distances[:, : doubled.shape[1]]))
-    is_unlikely = k**0.5 * np.log(gaps) > -np.log(_CHANCE) * growth
+    is_unlikely = k**0.5 * np.log(gaps) > -np.log(limits.chance) * min(growth, 1)
 
     if classes is None:
         may_be_class = np.broadcast_to(k >= 8, gaps.shape)
@@ -100,7 +117,7 @@ def _near_pairs(points: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
         classmates = 1 + np.cumsum(classes[neighbours[:, :-1]] == classes[:, None], axis=1)
         may_be_class = classmates > np.bincount(classes)[classes, None] / 2
     may_be_class = may_be_class | (k > max(_LARGE_SHARE * count, 4))
-    is_apart = gaps > np.where(may_be_class, _MIN_CLASS_GAP, _MIN_GAP)
-    copies = (k * (is_unlikely & is_apart & (radii < _MAX_RADIUS * typical))).max(axis=1)
+    is_apart = gaps > np.where(may_be_class, _CLASS_GAP, limits.gap)
+    copies = (k * (is_unlikely & is_apart & (radii < limits.radius * typical))).max(axis=1)
     rows, ranks = np.nonzero(k <= copies[:, None])
     return np.array([rows, neighbours[rows, ranks]])

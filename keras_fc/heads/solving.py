@@ -1,26 +1,39 @@
-"""Solves a linear head on given features."""
+"""Solves a linear head on given features.
 
+SciPy and scikit-learn are imported where they are used, to keep `import keras_fc` quick.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_fc.heads.basis import find_basis
-from keras_fc.heads.collecting import Batches, collect
-from keras_fc.heads.judging import Jury
-from keras_fc.heads.regressions import best, logistic_path, ridge_path
+from keras_fc.copies import find_groups
+from keras_fc.heads.regressions import Regression, logistic_path, principal_components, ridge_path
+from keras_fc.heads.sampling import Batches, Rows, class_ids, draw_sample, rank_within
+from keras_fc.heads.validation import CrossValidation
+
+# Holding a group out takes time with the cube of its size.
+_MAX_COPIES = 128
+# The share of the held-out loss that a weaker penalty must gain, for the search to go on.
+_MIN_GAIN = 0.003
+# The logit of a sigmoid whose label the data never sets, or always sets.
+_CONSTANT_LOGIT = 3.0
+# With nothing to hold out, how far a training sample's class leads, before a term for the classes.
+_LEAD = 4.0
 
 
 class Head(NamedTuple):
     """A solved head, and how it did on training samples that were held out of it.
 
     The figures are weighted means, over the outputs too where they are sigmoids. They are NaN if
-    no class has two distinct samples, since nothing can then be held out.
+    no class has two samples that are not copies, since nothing can then be held out.
 
     Attributes:
         kernel: `(d, k)`, in float32.
         bias: `(k,)`, in float32. It is zero if the head has none.
         samples: The number of samples with a weight above zero.
-        error: The share of wrong held-out answers.
+        error: The share of wrong held-out predictions.
         log_loss: Their cross-entropy.
         prior_log_loss: The cross-entropy of a head that ignores the features.
     """
@@ -34,12 +47,10 @@ class Head(NamedTuple):
 
 
 def solve_head(batches: Batches, *, exclusive: bool, use_bias: bool = True) -> Head:
-    """Returns a weighted mean of a ridge head and a logistic one.
+    """Returns a weighted sum of a ridge regression and a logistic one.
 
-    Held-out answers choose each one's penalty and weight, and so the temperature: leave-one-out
-    answers for the ridge head, and five folds for the logistic one. Where the data is too long to
-    keep, the ridge head is still fitted to all of it, and the rest to a draw from each class.
-    With more than 8,192 features, both are fitted to the draw.
+    Cross-validation chooses each one's penalty and weight, and so the temperature. Copies and
+    near copies are held out together. Data that is too long to keep is sampled by class.
 
     Args:
         batches: Features `(n, d)`, targets `(n, k)` and weights `(n,)`. They are read once, and
@@ -51,19 +62,61 @@ def solve_head(batches: Batches, *, exclusive: bool, use_bias: bool = True) -> H
         ValueError: If a sample with weight has a value that is not finite or is out of range, or
             if no sample has weight.
     """
-    data = collect(batches, exclusive)
-    jury = Jury(data, exclusive, use_bias)
-    undecided = 1 / len(jury.targets) if exclusive else 0.5
-    basis = find_basis(data, baseline=None if use_bias else undecided)
-    fits = [best(path(basis, jury), jury) for path in (ridge_path, logistic_path)]
-    blend = jury.blend(*(fit.answers for fit in fits), tolerance=1e-5)
-    kernel = basis.to_kernel(np.tensordot(blend.scales, [fit.weights for fit in fits], 1))
-    bias = blend.bias + np.tensordot(blend.scales, [fit.bias for fit in fits], 1)
-    return Head(
-        kernel.astype("float32"),
-        (bias[:, 0] - basis.centre @ kernel).astype("float32"),
-        data.samples,
-        jury.error(blend.logits),
-        blend.loss,
-        jury.log_loss(jury.offset),
+    rows, samples = draw_sample(batches, exclusive)
+    rows, groups = _grouped(rows, exclusive)
+    is_seen = rows.targets.any(axis=0) | (not exclusive)
+    cv = CrossValidation(
+        rows._replace(targets=rows.targets[:, is_seen]), groups, exclusive, use_bias
     )
+    components = principal_components(rows.features, cv.weights, centred=use_bias)
+    chosen = [_best(path(components, cv), cv) for path in (ridge_path, logistic_path)]
+    weight_sets, biases, logit_sets = zip(*chosen, strict=True)
+    scales, bias, logits = cv.calibrate(*logit_sets, tolerance=1e-7)
+    weights, bias = np.tensordot(scales, weight_sets, 1), bias + np.tensordot(scales, biases, 1)
+    if not len(cv.held_out):
+        weights *= _scale_without_validation(weights @ components.values, cv)
+    kernel = components.to_kernel(weights)
+    head = np.vstack([kernel, bias[:, 0] - components.centre @ kernel])
+
+    # A class that the data lacks starts just under the others' mean, so training can learn it.
+    full = np.repeat(head.mean(axis=1, keepdims=True), len(is_seen), axis=1).astype("float32")
+    full[-1] -= use_bias
+    full[:, is_seen] = head
+    if use_bias and not exclusive:
+        for label, sign in ((0, -1), (1, 1)):
+            is_constant = (rows.targets == label).all(axis=0)
+            full[:-1, is_constant], full[-1, is_constant] = 0, sign * _CONSTANT_LOGIT
+    figures = cv.error(logits), cv.log_loss(logits), cv.log_loss(cv.prior_logits)
+    return Head(full[:-1], full[-1], samples, *figures)
+
+
+def _scale_without_validation(logits: np.ndarray, cv: CrossValidation) -> float:
+    """Returns the factor that gives the training rows the lead that a trained head would."""
+    targets = cv.targets - cv.targets.mean(axis=1, keepdims=True)
+    lead = np.vdot(logits, targets) / max(np.vdot(targets, targets), 1e-12)
+    return (_LEAD + 2 * np.log(max(len(targets), 2))) / max(lead, 0.5)
+
+
+def _grouped(rows: Rows, exclusive: bool) -> tuple[Rows, np.ndarray]:
+    """Returns the rows and their groups. The first rows of a large group carry all its weight."""
+    groups = find_groups(rows.features, labels=class_ids(rows.targets, exclusive), loose=True)
+    is_kept = rank_within(groups, np.arange(len(groups))) < _MAX_COPIES
+    factors = np.bincount(groups, rows.weights) / np.bincount(groups, rows.weights * is_kept)
+    rows = rows._replace(weights=rows.weights * factors[groups])
+    return rows.take(is_kept), groups[is_kept]
+
+
+def _best(path: Iterator[Regression], cv: CrossValidation) -> Regression:
+    """Follows a path of ever weaker penalties until the held-out loss stops falling."""
+    chosen = next(path)
+    if not len(cv.held_out):
+        return next(path)
+    lowest = cv.log_loss(cv.calibrate(chosen.held_out_logits).logits)
+    for regression in path:
+        loss = cv.log_loss(cv.calibrate(regression.held_out_logits).logits)
+        if loss <= lowest:
+            chosen = regression
+        if loss >= (1 - _MIN_GAIN) * lowest:
+            break
+        lowest = loss
+    return chosen
