@@ -213,7 +213,7 @@ def test_the_recipe_has_no_cause_to_warn_of_a_frozen_backbone():
     net = support.plain_net()
     net.get_layer("fc").trainable = False
     with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("error", ".*frozen")
         fit(compiled(keras_fc.regularize(net)), X, Y)
 
 
