@@ -3,12 +3,13 @@
     python -m benchmarks.compare_honesty simulated --trials 1000
     KERAS_BACKEND=torch python -m benchmarks.compare_honesty keras --trials 100
 
-`simulated` trains all trials' networks at once in NumPy, and gives their errors to `compare`'s
+`simulated` trains all trials' networks at once in NumPy, and gives their predictions to `compare`'s
 splits and intervals. `keras` calls `compare` itself. Every trial draws new data: two Gaussian
 classes that differ a little in each column.
 """
 
 import argparse
+import collections
 import dataclasses
 import functools
 from typing import Any
@@ -19,8 +20,10 @@ from scipy import special, stats
 
 import keras_fc
 from benchmarks.measurements import append
-from keras_fc.comparing import intervals
-from keras_fc.comparing.plan import Plan
+from keras_fc.comparing.cross_validation import CrossValidation
+from keras_fc.comparing.scoring import to_probabilities
+from keras_fc.comparing.summarizing import summarize
+from keras_fc.comparing.training import RunResult
 
 LEVEL, COLUMNS, UNITS, BATCH_SIZE, STEPS = 0.95, 10, 16, 16, 60
 
@@ -60,36 +63,33 @@ def simulate(case: Case, trials: int) -> dict[str, float]:
     groups = np.arange(case.samples) // case.group_size
     y = groups % 2
     x = _inputs(case, y, groups, trials, random)
+    # All trials share the first one's folds. `compare` has to find the copies itself.
+    scored, options = x, dict[str, Any]()
     if case.validation_runs:
-        plan = Plan(y, y, validation_data=(y, y), repeats=case.validation_runs)
         scored = _inputs(case, y, groups, trials, random)
-    else:
-        plan, scored = Plan(y, y, groups=groups if case.group_size > 1 else None), x
+        options = {"validation_data": (scored[0], y), "repeats": case.validation_runs}
+    data = CrossValidation(x[0], y, **options)
 
-    wrong = np.zeros((trials, case.methods, plan.repeats, case.samples))
+    runs: list[dict[str, list[RunResult]]] = [collections.defaultdict(list) for _ in range(trials)]
+    errors = np.zeros((trials, case.methods, len(data.folds)))
     for method in range(case.methods):
         start = COLUMNS * method * case.own_columns
         columns = slice(start + case.hidden_from_first * (method == 0), start + COLUMNS)
-        for split in plan.splits:
-            seed = [method, 0 if case.own_start else split.seed]
-            first, second = _train(x[:, split.train, columns], y[split.train], case, seed, random)
-            logits = np.maximum(scored[:, split.scored, columns] @ first, 0) @ second
-            wrong[:, method, split.repeat, split.scored] = (logits[..., 0] > 0) != y[split.scored]
+        for index, fold in enumerate(data.folds):
+            seed = [method, 0 if case.own_start else fold.seed]
+            first, second = _train(x[:, fold.train, columns], y[fold.train], case, seed, random)
+            logits = np.maximum(scored[:, fold.test, columns] @ first, 0) @ second
+            errors[:, method, index] = ((logits[..., 0] > 0) != y[fold.test]).mean(axis=1)
+            for trial, outputs in zip(runs, logits, strict=True):
+                trial[str(method)].append(RunResult(to_probabilities(outputs, True), 0, str(seed)))
 
-    level, runs = intervals.level_of_each(LEVEL, case.methods), plan.scoring_runs()
-    differences = wrong[:, 1:] - wrong[:, :1]
-    ours = [
-        any(
-            not intervals.paired_difference(d, runs, level, plan.groups, True).within_noise
-            for d in t
-        )
-        for t in differences
-    ]
+    scores = (summarize(data, trial, "0", LEVEL).values() for trial in runs)
+    ours = [not all(s.differences["error"].within_noise for s in trial) for trial in scores]
+    differences = errors[:, 1:] - errors[:, :1]
     found = {"compare": float(np.mean(ours)), "difference": float(differences.mean())}
-    if len(plan.splits) > 1:
-        means = np.array([differences[..., runs == run].mean(-1) for run in range(runs.max() + 1)])
-        width = stats.t.ppf((1 + LEVEL) / 2, len(means) - 1) * stats.sem(means)
-        found["t-test"] = float((abs(means.mean(axis=0)) > width).any(axis=1).mean())
+    if len(data.folds) > 1:
+        width = stats.t.ppf((1 + LEVEL) / 2, len(data.folds) - 1) * stats.sem(differences, axis=2)
+        found["t-test"] = float((abs(differences.mean(axis=2)) > width).any(axis=1).mean())
     return found
 
 

@@ -14,12 +14,10 @@ import support
 from keras import layers
 
 import keras_fc
-from keras_fc.comparing import training
-from keras_fc.comparing.model_source import ModelSource
-from keras_fc.comparing.plan import Plan
 
 X, Y = support.learnable(24)
 LOSS = "sparse_categorical_crossentropy"
+EAGER = support.BACKEND == "jax"  # There, compiling takes longer than these few steps.
 
 
 def build(kind=keras.Sequential):
@@ -27,7 +25,7 @@ def build(kind=keras.Sequential):
 
 
 def compile(model, rate=0.5):
-    model.compile(keras.optimizers.SGD(rate), LOSS)
+    model.compile(keras.optimizers.SGD(rate), LOSS, run_eagerly=EAGER)
 
 
 def same(model):
@@ -36,6 +34,8 @@ def same(model):
 
 def compare(build=build, x=X, y=Y, **options):
     defaults = {"compile": compile, "methods": {"a": same}, "folds": 2, "verbose": 0}
+    if "train" in options:
+        del defaults["compile"]
     return keras_fc.compare(build, x, y, **defaults | options)
 
 
@@ -44,12 +44,12 @@ def spy():
     """A `build` whose models note each call of `fit` in `spy.fits`, and can be interrupted."""
 
     class Spy(keras.Sequential):
-        def fit(self, **arguments):
+        def fit(self, x, y, **arguments):
             if len(make.fits) == make.interrupt_at:
                 make.interrupt_at = None
                 raise KeyboardInterrupt
-            make.fits.append({**arguments, "start": self.get_weights()[0]})
-            return super().fit(**arguments)
+            make.fits.append({**arguments, "x": x, "start": self.get_weights()[0]})
+            return super().fit(x, y, **arguments)
 
     def make():
         return build(Spy)
@@ -83,9 +83,9 @@ def test_from_a_dataframe_to_a_model(capsys):
         assert scores.class_errors["cat"] == pytest.approx(is_wrong[Y == 1].mean())
         change = scores.log_loss - result.scores["plain"].log_loss
         assert scores.differences["log_loss"].value == pytest.approx(change)
-    assert result.scores[result.best].error == min(s.error for s in result.scores.values()) < 0.5
+    assert result.scores[result.best].error < 0.5
     assert str(result).endswith(result.verdict)
-    assert "100%" in capsys.readouterr().err
+    assert "4/4" in capsys.readouterr().out
 
 
 def test_a_planted_difference_is_reported_and_its_winner_fitted(spy):
@@ -134,55 +134,110 @@ def test_the_callers_random_numbers_do_not_repeat():
     assert (np.diff(draws, axis=0) != 0).all()
 
 
-@pytest.mark.release
-def test_a_reused_model_trains_exactly_as_a_fresh_one():
+def test_a_script_of_two_phases_is_scored_and_fitted_as_it_trains():
+    calls = []
+
+    def train(model, x, y, validation_data, rate):
+        seen = [rows_of(x), rows_of(validation_data[0])]
+        for trainable in (False, True):
+            model.get_layer("fc").trainable = trainable
+            before = model.get_layer("fc").kernel.numpy()
+            support.compiled(model, optimizer=keras.optimizers.SGD(rate))
+            model.fit(x, y, epochs=2, verbose=0)
+            assert (model.get_layer("fc").kernel.numpy() != before).any() == trainable
+        calls.append((*seen, model, rate))
+
+    result = compare(support.plain_net, train=train, methods={"a": keras_fc.regularize}, rate=0.1)
+    assert not result.failures
+    for trained, validated, model, _ in calls:
+        unseen = sorted(set(range(24)) - trained - validated)
+        assert (len(unseen), len(trained), len(validated)) == (12, 9, 3)
+        expected = support.numpy(keras.ops.softmax(model(X[unseen])))
+        np.testing.assert_allclose(result.predictions["a"][unseen], expected, atol=1e-5)
+    final = result.fit_best(rate=0.2)
+    trained, validated, *rest = calls[-1]
+    assert (trained | validated, rest) == (set(range(24)), [final, 0.2])
+
+
+def set_head(model, x, y, scale=1.0):
+    """A `train` that compiles nothing: each class gets the mean of its samples."""
+    means = np.array([x[y == label].mean(axis=0) for label in range(3)])
+    model.set_weights([scale * means.T, np.zeros(3)])
+
+
+def test_a_model_that_train_returns_is_the_one_scored():
+    def train(model, x, y):
+        set_head(other := build(), x, y)
+        return other
+
+    returned, in_place = (compare(train=f).predictions["a"] for f in (train, set_head))
+    np.testing.assert_array_equal(returned, in_place)
+
+
+def test_train_must_train_its_own_model_with_its_own_optimizer():
+    def compiled(model):
+        compile(model)
+        return model
+
+    with pytest.raises(ValueError, match="must train the model that it is given"):
+        compare(train=lambda model, x, y: set_head(build(), x, y))
+    with pytest.raises(ValueError, match="a method must not compile"):
+        compare(train=set_head, methods={"a": same, "b": compiled})
+    with pytest.raises(TypeError, match="`train` must take.*sample_weight"):
+        compare(train=set_head, sample_weight=np.ones(24))
+
+
+def test_a_parts_python_state_does_not_reach_the_next_fold():
+    class Counting(keras_fc.parts.Part):
+        def on_fit_begin(self, run):
+            self.fits = getattr(self, "fits", 0) + 1
+            counts.append(self.fits)
+
+    counts, methods = [], {"a": lambda model: keras_fc.regularize(model, parts=[Counting()])}
+    compare(support.plain_net, methods=methods, epochs=1)
+    assert counts == [1, 1]
+
+
+def test_copies_do_not_flatter_a_model_of_meaningless_labels():
+    x = np.float32(np.repeat(np.random.default_rng(0).normal(size=(40, 64)), 5, axis=0))
+    options = {"x": x, "y": np.arange(200) // 5 % 2, "epochs": 8}
+
     def build():
-        scaling = layers.Normalization(mean=X.mean(axis=0), variance=X.var(axis=0))
-        head = layers.Dense(3, "softmax", use_bias=False)
-        hidden = [layers.Dense(8, "relu"), layers.Dropout(0.5)]
-        return keras.Sequential([keras.Input((5,)), scaling, *hidden, head])
+        return keras.Sequential([keras.Input((64,)), layers.Dense(2, "softmax")])
 
-    def compile(model):
-        model.compile(keras.optimizers.Adam(0.01), LOSS, metrics=["accuracy"])
-
-    plan = Plan(X, Y, folds=2)
-    halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
-    arguments = {"epochs": 3, "batch_size": 6, "callbacks": [halving]}
-    source, models = ModelSource(build, compile, X), []
-    for split in plan.splits:
-        models.append(source.ready(keras_fc.regularize, split.seed))
-        reused = training.run(models[-1], plan, split, arguments)
-    fresh = training.run(source.fresh(keras_fc.regularize, split.seed), plan, split, arguments)
-    assert models[0] is models[1]
-    np.testing.assert_allclose(reused.probabilities, fresh.probabilities, atol=1e-6)
+    result = compare(build, **options)
+    assert result.scores["a"].error > 0.25
+    assert "Copies stay in one fold: 200 samples have one" in str(result)
+    assert compare(build, group_copies=False, **options).scores["a"].error < 0.1
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: setattr(model.layers[1], "trainable", False),
-        lambda model: setattr(model.layers[0], "rate", 0.1),
-        lambda model: setattr(model.optimizer, "nesterov", True),
-    ],
-)
-def test_a_model_that_a_callback_has_changed_is_not_reused(change):
-    def build():
-        return keras.Sequential([keras.Input((5,)), layers.Dropout(0.5), layers.Dense(3)])
+@pytest.mark.parametrize("cause", ["one run", "a fixed start"])
+def test_no_difference_is_claimed_that_the_seed_may_explain(cause):
+    def fixed(model):
+        model.set_weights([np.eye(5, 3), np.zeros(3)])
+        return model
 
-    source = ModelSource(build, compile, X)
-    model = source.ready(same, 0)
-    assert source.ready(same, 1) is model
-    change(model)
-    assert source.ready(same, 2) is not model
+    def train(model, x, y):
+        set_head(model, x, y, scale=1 if model.name == "good" else -1)
 
+    def good(model):
+        model.name = "good"
+        return model
 
-def test_a_model_with_other_constants_is_not_reused():
-    def build():
-        scaling = layers.Normalization(mean=np.random.rand(5), variance=np.ones(5))
-        return keras.Sequential([keras.Input((5,)), scaling, layers.Dense(3)])
-
-    source = ModelSource(build, compile, X)
-    assert source.ready(same, 0) is not source.ready(same, 1)
+    x, y = support.learnable(90)
+    options = {"x": x, "y": y, "train": train, "methods": {"good": good, "bad": same}}
+    assert compare(**options).verdict.endswith("too large to be chance.")
+    if cause == "one run":
+        options |= {"validation_data": support.learnable(90, seed=1), "repeats": 1}
+    else:
+        options["methods"]["bad"] = fixed
+    result = compare(**options)
+    difference = result.scores["bad"].differences["error"]
+    assert difference.value > 0.5
+    assert difference.within_noise
+    assert "may be due to the seed" in result.verdict
+    assert "±?" in str(result)
+    result.plot().draw_without_rendering()
 
 
 @pytest.mark.release
@@ -271,34 +326,59 @@ def test_ctrl_c_keeps_what_has_finished_and_a_directory_resumes(spy, tmp_path):
     cut = compare(spy, **options)
     assert (list(cut.scores), cut.failures) == (["a"], {"b": "interrupted after 1 of 2 runs"})
     resumed = compare(spy, **options)
-    assert len(spy.fits) == 4
+    assert len(spy.fits) == 3 + 2 + 1  # One run of each method is repeated.
     np.testing.assert_array_equal(*resumed.predictions.values())
     assert cut.resume().scores["b"].log_loss == resumed.scores["b"].log_loss
 
 
-def test_a_directory_serves_no_run_of_another_setting(spy, tmp_path):
-    def method(setting):
-        return lambda model: model if setting else None
+@pytest.mark.parametrize("change", ["constant", "strength", "schedule", "patience"])
+def test_a_directory_serves_no_run_of_other_code(change, tmp_path, recwarn):
+    values = {"constant": 1.0, "strength": 1.0, "schedule": 0.5, "patience": 1}
 
-    options = {"directory": tmp_path, "epochs": 0, "methods": {"a": method(1)}}
-    changes = [
-        {},
-        {"x": X + 1},
-        {"seed": 1},
-        {"batch_size": 5},
-        {"methods": {"a": method(2)}},
-        {"compile": lambda model: compile(model, rate=0.4)},
-        {"callbacks": [keras.callbacks.EarlyStopping("loss", patience=1)]},
-        {"callbacks": [keras.callbacks.EarlyStopping("loss", patience=2)]},
-    ]
-    compare(spy, **options)
-    for change in changes:
-        spy.interrupt_at = 2
-        if change:
-            with pytest.raises(KeyboardInterrupt):
-                compare(spy, **options | change)
-        else:
-            assert not compare(spy, **options).failures
+    def build():
+        inputs, penalty = keras.Input((5,)), keras_fc.FeatureContraction(values["strength"])
+        logits = layers.Dense(3, activity_regularizer=penalty)(inputs * values["constant"])
+        return keras.Model(inputs, logits)
+
+    def train(model, x, y):
+        # Only the first epoch counts as progress, so patience changes no restored weight.
+        stop = {"min_delta": 9, "patience": values["patience"], "restore_best_weights": True}
+        callbacks = [
+            keras.callbacks.LearningRateScheduler(lambda epoch: values["schedule"]),
+            keras.callbacks.EarlyStopping("loss", **stop),
+        ]
+        support.compiled(model, run_eagerly=EAGER).fit(
+            x, y, epochs=4, callbacks=callbacks, verbose=0
+        )
+
+    compare(build, train=train, directory=tmp_path)
+    values[change] *= 2
+    result = compare(build, train=train, directory=tmp_path)
+    assert any("came out differently" in str(warning.message) for warning in recwarn)
+    if change == "constant":  # The others take the same way from here.
+        expected = compare(build, train=train).predictions["a"]
+        np.testing.assert_allclose(result.predictions["a"], expected, atol=1e-5)
+    assert len(list(tmp_path.glob("*.old"))) == 1
+
+
+def test_a_directory_runs_again_what_is_damaged_or_has_other_settings(tmp_path):
+    def count_runs(**options):
+        calls = []
+
+        def train(model, x, y, **arguments):
+            calls.append(set_head(model, x, y))
+
+        compare(train=train, directory=tmp_path, recheck=False, **options)
+        return len(calls)
+
+    assert [count_runs(), count_runs()] == [2, 0]
+    (path,) = tmp_path.iterdir()
+    for length in (0, 3, 200, -10):
+        path.write_bytes(path.read_bytes()[:length])
+        assert count_runs() == 2
+    stops = [{"callbacks": [keras.callbacks.EarlyStopping("loss", patience=n)]} for n in (1, 2)]
+    for change in [{"x": X + 1}, {"seed": 1}, {"epochs": 5}, *stops]:
+        assert count_runs(**change) == 2
 
 
 def test_no_model_outlives_its_runs():
@@ -338,6 +418,11 @@ def test_shared_state_is_refused_before_any_training(spy):
     assert not spy.fits
     trunk.trainable = False
     assert compare(on_trunk).best == "a"
+    with pytest.raises(ValueError, match="`build` must return a new model"):
+        compare(on_trunk, train=set_head)  # It could unfreeze the trunk.
+    change = keras.callbacks.LambdaCallback(on_train_end=lambda logs: trunk.bias.assign_add(1.0))
+    with pytest.raises(ValueError, match="a layer that all runs share"):
+        compare(on_trunk, callbacks=[change], epochs=0)
 
 
 @pytest.mark.parametrize(
@@ -352,6 +437,7 @@ def test_shared_state_is_refused_before_any_training(spy):
         ({"methods": [same]}, "`methods` must be a dict"),
         ({"methods": {"a": same, "b": lambda model: None}}, "must return a `keras.Model`"),
         ({"methods": {"a": same, "b": lambda model: model.get_layer("absent")}}, "absent"),
+        ({"compile": None}, "either `train`"),
         ({"compile": "adam"}, "`compile` must be a function"),
         ({"compile": same}, "`compile` must call `compile`"),
         ({"callbacks": [keras.callbacks.BackupAndRestore("unused")]}, "`directory`"),
@@ -379,21 +465,39 @@ def test_the_alternatives_take_the_step_of_their_formulas(name):
     np.testing.assert_allclose(kernel - net.get_weights()[0], gradient, atol=1e-5)
 
 
-def test_the_defaults_leave_out_what_would_do_nothing():
-    def frozen():
-        net = support.plain_net()
-        net.get_layer("fc").trainable = False
-        return net
+@pytest.mark.parametrize("units", [1, 3])
+@pytest.mark.parametrize("name", ["dropout", "label smoothing"])
+def test_dropout_and_smoothing_take_the_step_of_kerass_own(name, units, tmp_path):
+    def network(*before_head):
+        keras.utils.set_random_seed(0)
+        hidden, head = layers.Dense(6, "tanh", trainable=units > 1), layers.Dense(units)
+        return keras.Sequential([keras.Input((5,)), hidden, *before_head, head])
 
-    def convolutional():
-        body = [layers.Reshape((5, 1)), layers.Conv1D(2, 2, activation="relu"), layers.Flatten()]
-        return keras.Sequential([keras.Input((5,)), *body, layers.Dense(3, "softmax")])
+    def step(model, **options):
+        kind = "BinaryCrossentropy" if units == 1 else "CategoricalCrossentropy"
+        support.compiled(model, getattr(keras.losses, kind)(from_logits=True, **options))
+        keras.utils.set_random_seed(1)  # On PyTorch, dropout draws from the global generator.
+        for _ in range(2):
+            model.train_on_batch(X, np.eye(3, dtype="float32")[Y, :units], np.arange(24.0) / 12)
 
-    methods = keras_fc.default_methods()
-    for name, network in [("contraction", frozen), ("recipe+selection", convolutional)]:
-        assert methods[name](support.plain_net()).parts
-        with pytest.raises(ValueError, match="train"):
-            methods[name](network())
+    ours, dropout = keras_fc.default_methods()[name](network()), layers.Dropout(0.5)
+    ours.save(tmp_path / "model.keras")
+    ours = keras.models.load_model(tmp_path / "model.keras")
+    if name == "dropout":
+        dropout.seed_generator.state.assign(ours.parts[0].seed_generator.state.numpy())
+        step(theirs := network(dropout))
+    else:
+        step(theirs := network(), label_smoothing=0.1)
+    step(ours)
+    for actual, expected in zip(ours.model.get_weights(), theirs.get_weights(), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_input_selection_needs_a_dense_layer_first():
+    body = [layers.Reshape((5, 1)), layers.Conv1D(2, 2, activation="relu"), layers.Flatten()]
+    network = keras.Sequential([keras.Input((5,)), *body, layers.Dense(3, "softmax")])
+    with pytest.raises(ValueError, match="must be a Dense"):
+        keras_fc.default_methods()["recipe+selection"](network)
 
 
 def test_a_ladder_sets_each_pair_of_strengths():
@@ -409,6 +513,6 @@ def test_a_ladder_sets_each_pair_of_strengths():
 @pytest.mark.slow
 @support.only_on("jax")
 def test_importing_needs_no_extra():
-    extras = "sklearn", "scipy", "pandas", "matplotlib", "tqdm"
+    extras = "pandas", "matplotlib", "tqdm"
     code = f"import sys, keras; sys.modules.update(dict.fromkeys({extras})); import keras_fc"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=support.ROOT)

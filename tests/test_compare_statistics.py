@@ -9,9 +9,15 @@ from scipy import stats
 
 from benchmarks import compare_honesty
 from keras_fc.comparing import intervals, scoring
-from keras_fc.comparing.plan import Plan
+from keras_fc.comparing.comparison import Comparison
+from keras_fc.comparing.cross_validation import CrossValidation
+from keras_fc.comparing.experiment import Experiment
 from keras_fc.comparing.summarizing import summarize
-from keras_fc.comparing.training import Run
+from keras_fc.comparing.training import RunResult
+
+
+def table(count, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, 8))
 
 
 def test_scores_match_a_loop_over_the_samples():
@@ -28,7 +34,9 @@ def test_scores_match_a_loop_over_the_samples():
         "log_loss": np.mean([-np.log(row[c]) for row, c in zip(answers, labels, strict=True)]),
         "calibration_error": sum(map(abs, gaps)) / 200,
     }
-    assert scoring.scores(labels, answers) == pytest.approx(expected)
+    assert scoring.class_errors(labels, answers.argmax(axis=1)).mean() == pytest.approx(
+        expected["error_per_class"]
+    )
     terms = scoring.sample_terms(labels, answers)
     assert {name: values.mean() for name, values in terms.items()} == pytest.approx(expected)
 
@@ -79,13 +87,38 @@ def test_a_lead_of_three_samples_is_within_the_noise():
 
 def test_more_methods_widen_the_intervals_and_seconds_get_students():
     y, rng = np.arange(60) % 2, np.random.default_rng(0)
-    plan = Plan(y, y)
-    runs = {n: [Run(rng.dirichlet([1, 1], 12), rng.random()) for _ in range(5)] for n in "abcd"}
-    two = summarize(plan, {name: runs[name] for name in "ab"}, 0.95)["b"].differences
-    four = summarize(plan, runs, 0.95)["b"].differences
+    data = CrossValidation(table(60), y)
+    runs = {
+        name: [RunResult(rng.dirichlet([1, 1], 12), rng.random(), str(n)) for n in range(5)]
+        for name in "abcd"
+    }
+    two = summarize(data, {name: runs[name] for name in "ab"}, "a", 0.95)["b"].differences
+    four = summarize(data, runs, "a", 0.95)["b"].differences
     assert four["error"].low < two["error"].low < two["error"].high < four["error"].high
     test = stats.ttest_rel(*([run.seconds for run in runs[name]] for name in "ba"))
     assert two["seconds"][1:] == pytest.approx(test.confidence_interval(0.95))
+
+
+@pytest.mark.parametrize(
+    ("mistakes", "best"),
+    [
+        ({"plain": 60, "recipe": 62, "other": 58}, "recipe"),
+        ({"plain": 60, "other": 58}, "plain"),
+        ({"plain": 20, "recipe": 60, "other": 59}, "plain"),
+        ({"plain": 90, "recipe": 60, "good": 30, "better": 28}, "better"),
+        ({"plain": 90, "recipe": 60, "other": 58}, "recipe"),
+    ],
+)
+def test_the_best_is_the_recipe_or_the_first_unless_another_wins_clearly(mistakes, best):
+    y = np.arange(300) % 2
+    data = CrossValidation(table(300), y)
+    experiment = Experiment(None, dict.fromkeys(mistakes), data, verbose=False)
+    for name, count in mistakes.items():
+        predicted = 0.1 + 0.8 * np.eye(2)[y ^ (np.arange(300) < count)]
+        experiment.runs[name] = [RunResult(predicted[f.test], 1, str(f.seed)) for f in data.folds]
+    result = Comparison(experiment, "error", 0.95)
+    assert result.best == best
+    assert (f"fit_best() trains {best}" in str(result)) == (mistakes[best] > min(mistakes.values()))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -94,17 +127,49 @@ def test_splits_are_stratified_and_keep_their_parts_apart(seed, group_size):
     ids = np.arange(90 * group_size) // group_size
     y = np.repeat([0, 1, 2], [50, 25, 15])[ids]
     groups = [f"patient {n}" for n in ids] if group_size > 1 else None
-    plan = Plan(ids, y, groups=groups, repeats=2, seed=seed, watched_share=0.25)
-    for split in plan.splits:
-        parts = [split.train, split.watched, split.scored]
+    x, options = table(len(y)), {"repeats": 2, "seed": seed, "validation_split": 0.25}
+    folds = CrossValidation(x, y, groups=groups, **options).folds
+    for fold in folds:
+        parts = [fold.train, fold.validation, fold.test]
         assert sorted(np.concatenate(parts)) == list(range(len(y)))
         assert sum(len(set(ids[part])) for part in parts) == 90
-        assert np.bincount(y[split.scored]).tolist() == [n * group_size for n in (10, 5, 3)]
-        assert np.bincount(y[split.watched]) / group_size == pytest.approx([10, 5, 3], abs=1)
-    first, second = plan.scoring_runs()
-    assert min(first) == 0
-    assert (first != second - 5).any()
-    assert len({split.seed for split in plan.splits}) == 10
+        assert np.bincount(y[fold.test]).tolist() == [n * group_size for n in (10, 5, 3)]
+        assert np.bincount(y[fold.validation]) / group_size == pytest.approx([10, 5, 3], abs=1)
+    assert sorted(np.concatenate([fold.test for fold in folds[:5]])) == list(range(len(y)))
+    assert len({fold.seed for fold in folds}) == len({tuple(fold.test) for fold in folds}) == 10
+
+
+def test_each_repeat_deals_unequal_groups_anew():
+    groups = np.repeat(np.arange(20), np.arange(5, 25))
+    y = np.random.default_rng(0).integers(3, size=len(groups))
+    folds = CrossValidation(table(len(y)), y, groups=groups, repeats=5).folds
+    assert len({frozenset(tuple(f.test) for f in folds if f.repeat == n) for n in range(5)}) == 5
+    assert all(len(fold.test) == pytest.approx(len(y) / 5, abs=24) for fold in folds)
+
+
+@pytest.mark.parametrize("kind", ["exact", "near", "text", "two inputs", "across groups"])
+def test_copies_stay_in_one_fold(kind):
+    ids = np.arange(180) // 3
+    x, groups = table(60)[ids], (np.arange(180) + 1) // 2 if kind == "across groups" else None
+    x = {
+        "near": x + 0.002 * table(180, seed=1),
+        "text": np.array([f"review {n}" for n in ids]),
+        "two inputs": {"row": x, "text": np.array(["same"] * 180)},
+    }.get(kind, x)
+    data = CrossValidation(x, ids % 2, groups=groups, validation_split=0.2)
+    assert data.copies == 180
+    for fold in data.folds:
+        for units in (ids, ids if groups is None else groups):
+            parts = [fold.train, fold.validation, fold.test]
+            assert sum(len(set(units[part])) for part in parts) == len(set(units))
+
+
+def test_validation_samples_that_copy_a_training_sample_are_not_scored():
+    x, y = table(60), np.arange(60) % 2
+    data = CrossValidation(x[:40], y[:40], validation_data=(x[30:], y[30:]))
+    assert (data.copies, data.folds[0].test.tolist()) == (10, list(range(10, 30)))
+    narrower = CrossValidation(x[:40], y[:40], validation_data=(x[30:, :5], y[30:]))
+    assert len(narrower.folds[0].test) == 30
 
 
 @pytest.mark.parametrize(
@@ -121,12 +186,12 @@ def test_splits_are_stratified_and_keep_their_parts_apart(seed, group_size):
 )
 def test_labels_come_in_any_form(y):
     table = pd.DataFrame({"a": [1.5, 2, 3, 4], "b": [True, False] * 2}, index=[9, 7, 5, 3])
-    samples = Plan({"table": table, "id": np.arange(4)}, y, folds=2).training
+    samples = CrossValidation({"table": table, "id": np.arange(4)}, y, folds=2).samples
     assert samples.labels.tolist() == [0, 1, 1, 0]
     assert samples.inputs([1])["table"].tolist() == [[2, 0]]
 
 
-X, Y = np.zeros((10, 2)), np.arange(10) % 2
+X, Y = table(10), np.arange(10) % 2
 
 
 @pytest.mark.parametrize(
@@ -141,6 +206,8 @@ X, Y = np.zeros((10, 2)), np.arange(10) % 2
         ({"y": np.ones((10, 3))}, "sum to 1"),
         ({"y": [Y, Y]}, "one output"),
         ({"x": pd.DataFrame({"age": Y, "city": "Oslo"})}, r"get_dummies.*\['city'\]"),
+        ({"validation_data": (X, Y)}, "not in `x`"),
+        ({"validation_split": 0.01}, "too few samples"),
         ({"groups": Y[:5]}, "one entry for each"),
         ({"groups": Y}, "5 folds need at least as many `groups`"),
         ({"groups": np.arange(10) * Y}, "several `groups`.*class 0"),
@@ -152,4 +219,4 @@ X, Y = np.zeros((10, 2)), np.arange(10) % 2
 )
 def test_bad_data_gets_a_clear_error(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        Plan(**{"x": X, "y": Y, **arguments})
+        CrossValidation(**{"x": X, "y": Y, **arguments})

@@ -6,8 +6,9 @@ import keras
 import numpy as np
 
 from keras_fc.comparing import summarizing
-from keras_fc.comparing.report import Report
-from keras_fc.comparing.study import Study
+from keras_fc.comparing.experiment import Experiment
+from keras_fc.comparing.report import ComparisonReport
+from keras_fc.regularizing import regularize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,40 +18,45 @@ class Comparison:
     """How each method did. It prints as a table and a sentence.
 
     Attributes:
-        scores: The `Scores` of each method that finished, by name.
+        scores: The `MethodScores` of each method that finished, by name.
         failures: What became of each other method, such as `"diverged in run 2 of 5"`.
         skipped: Why each default method that was not tried does not suit the model.
-        best: The name of the method with the lowest score, or `None` if none finished.
+        best: The name of the method to use: the recipe, or else the first method, unless another
+            beats it by more than chance. `None` if none finished.
         predictions: Each method's probabilities for each sample, from the run that did not train
             on it. With repeats they are the first's. A sample that no run scored has NaN.
         classes: The label of each column of the predictions, and of the models' outputs.
     """
 
-    def __init__(self, study: Study, score: str, level: float) -> None:
-        self._study, self._score, self._level = study, score, level
-        self.skipped = study.skipped
+    def __init__(self, experiment: Experiment, score: str, level: float) -> None:
+        self._experiment, self._score, self._level = experiment, score, level
+        self.skipped = experiment.skipped
         self._summarize()
 
     @property
     def verdict(self) -> str:
-        """The answer in one sentence."""
+        """Whether the lowest score differs from the first method's, in one sentence."""
         return self._report.verdict()
 
-    def fit_best(self, **fit_arguments: Any) -> keras.Model:
+    def fit_best(self, method: str | None = None, **arguments: Any) -> keras.Model:
         """Returns a new model, trained by the best method on all of `x` and `y`.
 
-        Callbacks that watch validation data get their share of it, as they did in the runs.
+        Where the runs held samples out for validation, it holds out as large a share.
 
         Args:
-            **fit_arguments: Arguments of `fit` to change, such as `verbose` or `epochs`.
+            method: The name of another method to train.
+            **arguments: Arguments of `train` or `fit` to change, such as `epochs`.
         """
-        if self.best is None:
+        name = self.best if method is None else method
+        if name is None:
             raise ValueError(f"No method finished, so none is best. Received: {self.failures}")
-        return self._study.fit_whole(self.best, fit_arguments)
+        if name not in (names := list(self._experiment.methods)):
+            raise ValueError(f"`method` must be one of {names}. Received: method={method!r}")
+        return self._experiment.fit_on_all(name, **arguments)
 
     def resume(self) -> "Comparison":
         """Trains the runs that Ctrl-C cut off, and returns this result with them in it."""
-        self._study.run()
+        self._experiment.run()
         self._summarize()
         return self
 
@@ -69,14 +75,20 @@ class Comparison:
         return self._report.html()
 
     def _summarize(self) -> None:
-        plan, runs = self._study.plan, self._study.runs
-        self.failures = self._study.failures()
-        finished = {name: runs[name] for name in runs if name not in self.failures}
-        self.scores = summarizing.summarize(plan, finished, self._level)
-        ranks = {name: (getattr(s, self._score), s.log_loss) for name, s in self.scores.items()}
-        self.best = min(ranks, key=ranks.__getitem__, default=None)
-        self.predictions = {name: summarizing.predictions(plan, runs[name])[0] for name in runs}
-        width = max(answers.shape[1] for answers in self.predictions.values())
-        self.classes = np.arange(width) if plan.names is None else plan.names
+        data, runs = self._experiment.data, self._experiment.runs
+        self.failures = self._experiment.failures()
+        self.scores: dict[str, summarizing.MethodScores] = {}
+        self.best: str | None = None
+        if finished := {name: runs[name] for name in runs if name not in self.failures}:
+            first, methods = next(iter(finished)), self._experiment.methods
+            self.scores = summarizing.summarize(data, finished, first, self._level)
+            usual = next((n for n in finished if n == "recipe" or methods[n] is regularize), first)
+            against_usual = summarizing.summarize(data, finished, usual, self._level)
+            self.best = summarizing.choose(against_usual, usual, self._score)
+        self.predictions = {name: summarizing.predictions(data, runs[name])[0] for name in runs}
+        width = max(predicted.shape[1] for predicted in self.predictions.values())
+        self.classes = np.arange(width) if data.names is None else data.names
         notes = self.failures | {name: f"skipped. {why}" for name, why in self.skipped.items()}
-        self._report = Report(self.scores, notes, self.best, self._score, self._level, plan)
+        self._report = ComparisonReport(
+            self.scores, notes, self.best, self._score, self._level, data
+        )

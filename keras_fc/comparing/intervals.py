@@ -1,20 +1,18 @@
 """The difference between two methods, and how much of it may be chance.
 
-Chance enters twice: in which samples there are, and in how each run happens to go. The first
-shows in the differences sample by sample, of which there are many, so it is known well. The
-second shows only where the runs differ by more than their samples explain.
+The interval has two parts: the variance between samples, which is known well since there are many,
+and the variance between runs, as far as it exceeds what their samples explain.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-# The runs share most of their training samples, so they err together, and a few runs can agree by
-# luck. In `benchmarks/compare_honesty.py` this factor on the variance makes up for both.
-_ALLOWANCE = 1.25
+# Folds share most of their training samples, so their errors are correlated, and a few runs can
+# agree by luck. In `benchmarks/compare_honesty.py` this factor on the variance makes up for both.
+_ALLOWANCE = 1.4
 
 
 class Difference(NamedTuple):
@@ -29,11 +27,6 @@ class Difference(NamedTuple):
         return self.low <= 0 <= self.high
 
 
-def level_of_each(level: float, methods: int) -> float:
-    """Returns Bonferroni's level: the best of many is more often ahead by chance than one is."""
-    return 1 - (1 - level) / max(methods - 1, 1)
-
-
 def paired_difference(
     differences: np.ndarray,
     runs: np.ndarray,
@@ -45,7 +38,7 @@ def paired_difference(
 
     Args:
         differences: One method's score less the other's, of shape (repeats, samples).
-        runs: Which run scored each of them, counted from 0.
+        runs: Which of two or more runs scored each of them, counted from 0.
         level: How often the interval should hold the true difference.
         groups: Each sample's group, counted from 0. A group's samples may err together.
         counts_errors: Whether a score is a count of errors. A few samples on which two methods
@@ -61,32 +54,30 @@ def paired_difference(
         explained = folds * np.mean([_variance_of_mean(row, groups) for row in differences])
     else:  # Every run has the same samples, so only their changes from run to run explain any.
         changes = differences - differences.mean(axis=0)
-        explained = sum(_variance_of_mean(row, groups) for row in changes) / max(repeats - 1, 1)
+        explained = sum(_variance_of_mean(row, groups) for row in changes) / (repeats - 1)
 
-    squared_width = _quantile(level, groups.max() + 1) ** 2 * _ALLOWANCE * from_samples
-    if len(run_means) > 1:
-        from_runs = max(run_means.var(ddof=1) - explained, 0) / len(run_means)
-        squared_width += _quantile(level, len(run_means)) ** 2 * from_runs
+    squared_width = _quantile(level, int(groups.max()) + 1) ** 2 * _ALLOWANCE * from_samples
+    from_runs = max(run_means.var(ddof=1) - explained, 0) / len(run_means)
+    squared_width += _quantile(level, len(run_means)) ** 2 * from_runs
     return _around(differences.mean(), math.sqrt(squared_width))
 
 
-def independent_difference(differences: Sequence[float], level: float) -> Difference:
-    """Returns Student's interval, for differences that have no bearing on each other."""
+def independent_difference(differences: np.ndarray, level: float) -> Difference:
+    """Returns Student's interval, for differences that are independent of each other."""
     count = len(differences)
-    width = _quantile(level, count) * stats.sem(differences) if count > 1 else math.inf
-    return _around(sum(differences) / count, width)
+    width = _quantile(level, count) * math.sqrt(_variance_of_mean(differences, np.arange(count)))
+    return _around(differences.mean(), width)
 
 
 def _variance_of_mean(values: np.ndarray, groups: np.ndarray) -> float:
     totals = np.bincount(groups, values - values.mean())
-    count = len(totals)
-    return (
-        count / (count - 1) * float(totals @ totals) / len(values) ** 2 if count > 1 else math.inf
-    )
+    if (count := len(totals)) < 2:
+        return math.inf
+    return count / (count - 1) * float(totals @ totals) / len(values) ** 2
 
 
 def _quantile(level: float, count: int) -> float:
-    return stats.t.ppf((1 + level) / 2, max(count - 1, 1))
+    return special.stdtrit(max(count - 1, 1), (1 + level) / 2)
 
 
 def _around(value: float, width: float) -> Difference:

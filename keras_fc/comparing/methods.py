@@ -7,7 +7,12 @@ from typing import Any
 
 import keras
 
-from keras_fc.comparing.alternatives import InputSelection, LogitContraction, trained_matrices
+from keras_fc.comparing.alternatives import (
+    HeadDropout,
+    InputSelection,
+    LabelSmoothing,
+    LogitContraction,
+)
 from keras_fc.numerics import check_strength
 from keras_fc.recipe import recipe
 from keras_fc.regularizing import regularize
@@ -25,8 +30,8 @@ def default_methods() -> dict[str, Method]:
     return {
         "plain": plain,
         "recipe": regularize,
-        "contraction": functools.partial(_on_hidden_layers, contraction=1.0),
-        "consistency": functools.partial(_on_hidden_layers, consistency=0.05),
+        "dropout": lambda model: regularize(model, parts=[HeadDropout(0.5)]),
+        "label smoothing": lambda model: regularize(model, parts=[LabelSmoothing(0.1)]),
         "logit contraction": lambda model: regularize(model, parts=[LogitContraction(1.0)]),
         "recipe+selection": lambda model: regularize(model, parts=[*recipe(), InputSelection()]),
     }
@@ -51,23 +56,15 @@ def ladder(
     ['plain', 'contraction=0.1', 'contraction=1', 'contraction=10']
     """
     given = {"contraction": contraction, "consistency": consistency}
-    rungs = {name: _strengths(name, values) for name, values in given.items() if values is not None}
-    if not rungs or not all(rungs.values()):
+    lists = {name: _strengths(name, values) for name, values in given.items() if values is not None}
+    if not lists or not all(lists.values()):
         raise ValueError(f"A ladder needs at least one strength of each loss. Received: {given}")
     methods: dict[str, Method] = {"plain": plain}
-    for values in itertools.product(*rungs.values()):
-        strengths: dict[str, Any] = dict(zip(rungs, values, strict=True))
+    for values in itertools.product(*lists.values()):
+        strengths: dict[str, Any] = dict(zip(lists, values, strict=True))
         name = ", ".join(f"{loss}={strength:g}" for loss, strength in strengths.items())
         methods[name] = functools.partial(regularize, **strengths, **options)
     return methods
-
-
-def _on_hidden_layers(model: keras.Model, **strengths: Any) -> keras.Model:
-    if len(trained := trained_matrices(model)) < 2:
-        raise ValueError(
-            f"A layer before the head must train. Received: layers that train: {len(trained)}"
-        )
-    return regularize(model, **strengths)
 
 
 def _strengths(name: str, values: Any) -> list[float]:

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_fc.comparing.report import TITLES, is_percent, show
-from keras_fc.comparing.summarizing import Scores
+from keras_fc.comparing.report import is_percent, show
+from keras_fc.comparing.scoring import TITLES
+from keras_fc.comparing.summarizing import MethodScores
 
 
-def plot_differences(scores: Mapping[str, Scores], caption: str) -> Figure:
+def plot_differences(scores: Mapping[str, MethodScores], caption: str) -> Figure:
     """Draws a panel for each score. A filled point is a difference beyond the noise."""
     figure = Figure(figsize=(12, 1.5 + 0.35 * len(scores)), layout="constrained")
     panels = figure.subplots(1, len(TITLES), sharey=True)

@@ -2,19 +2,15 @@
 
 import dataclasses
 import html
+import math
 import textwrap
 from collections.abc import Mapping
 
+from keras_fc.comparing.cross_validation import CrossValidation
 from keras_fc.comparing.intervals import Difference
-from keras_fc.comparing.plan import Plan
-from keras_fc.comparing.summarizing import Scores
+from keras_fc.comparing.scoring import TITLES
+from keras_fc.comparing.summarizing import MethodScores
 
-TITLES = {
-    "error": "error",
-    "error_per_class": "error per class",
-    "log_loss": "log loss",
-    "calibration_error": "calibration error",
-}
 _LONGEST_NOTE = 300
 
 
@@ -27,13 +23,13 @@ def show(score: str, value: float, sign: str = "") -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Report:
-    scores: Mapping[str, Scores]
+class ComparisonReport:
+    scores: Mapping[str, MethodScores]
     notes: Mapping[str, str]
     best: str | None
     score: str
     level: float
-    plan: Plan
+    data: CrossValidation
 
     def text(self) -> str:
         rows = self._rows()
@@ -57,35 +53,44 @@ class Report:
         )
 
     def caption(self) -> str:
-        plan, runs = self.plan, len(self.plan.splits)
-        samples = sum(len(split.scored) for split in plan.splits) // plan.repeats
-        if plan.has_folds:
-            how = f"{runs // plan.repeats} folds over {samples:,} samples"
-            how += f", {plan.repeats} times" * (plan.repeats > 1)
+        data, runs = self.data, len(self.data.folds)
+        samples = sum(len(fold.test) for fold in data.folds) // data.repeats
+        if data.has_folds:
+            how = f"{runs // data.repeats} folds over {samples:,} samples"
+            how += f", {data.repeats} times" * (data.repeats > 1)
+            copies = f". Copies stay in one fold: {data.copies:,} samples have one"
         else:
             how = f"{runs} run{'s' * (runs > 1)} each, scored on {samples:,} validation samples"
+            copies = f", leaving out {data.copies:,} that are copies of training samples"
+        how += copies * bool(data.copies)
         if len(self.scores) < 2:
             return f"{how}."
         return f"{how}. Changes are from {self._first}, with {100 * self.level:g}% intervals."
 
     def verdict(self) -> str:
-        if self.best is None:
+        if not self.scores:
             return "No method finished."
-        title, best, first = TITLES[self.score], self.best, self._first
-        value = {name: getattr(scores, self.score) for name, scores in self.scores.items()}
-        ranking = [name for name in sorted(value, key=value.__getitem__) if name != best]
-        if not ranking:
-            return f"Only {best} has a score: its {title} is {show(self.score, value[best])}."
+        title, first = TITLES[self.score], self._first
+        lowest, *others = self._ranking
+        figure = {name: show(self.score, getattr(s, self.score)) for name, s in self.scores.items()}
+        if not others:
+            return f"Only {lowest} has a score: its {title} is {figure[lowest]}."
 
-        other = ranking[0] if best == first else first
-        difference = self.scores[other if best == first else best].differences[self.score]
-        figures = f"{show(self.score, value[best])} against {show(self.score, value[other])}"
-        lead = f"The lowest {title} is with {best}, {figures} with {other}"
-        if difference.within_noise:
-            return f"{lead}, but the difference is within the noise."
-        if len(self.plan.splits) == 1:
-            return f"{lead}, but one run each can't show how much of that is the seed's luck."
-        return f"{lead}, and the difference is too large to be chance."
+        other = others[0] if lowest == first else first
+        difference = self.scores[other if lowest == first else lowest].differences[self.score]
+        lead = f"The lowest {title} is with {lowest}, {figure[lowest]} against {figure[other]}"
+        if not difference.within_noise:
+            return f"{lead} with {other}, and the difference is too large to be chance."
+        if math.isfinite(difference.high):
+            return f"{lead} with {other}, but the difference is within the noise."
+        return (
+            f"{lead} with {other}, but that may be due to the seed: it takes several runs, each "
+            "from other starting weights, to tell."
+        )
+
+    @property
+    def _ranking(self) -> list[str]:
+        return sorted(self.scores, key=lambda name: getattr(self.scores[name], self.score))
 
     @property
     def _first(self) -> str:
@@ -103,14 +108,16 @@ class Report:
         return rows
 
     def _notes(self) -> list[str]:
-        return [
-            f"{name}: {textwrap.shorten(note, _LONGEST_NOTE)}" for name, note in self.notes.items()
-        ]
+        notes = [f"{name}: {textwrap.shorten(n, _LONGEST_NOTE)}" for name, n in self.notes.items()]
+        if self.scores and self.best != self._ranking[0]:
+            notes.append(f"fit_best() trains {self.best}: no lower score is more than chance.")
+        return notes
 
 
 def _change(score: str, difference: Difference) -> str:
     value, _, high = difference
-    return f"{show(score, value, '+')} ±{show(score, high - value)}".replace("%", "")
+    width = show(score, high - value) if math.isfinite(high) else "?"
+    return f"{show(score, value, '+')} ±{width}".replace("%", "")
 
 
 def _html_row(cells: list[str], tag: str) -> str:

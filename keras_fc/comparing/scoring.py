@@ -1,9 +1,14 @@
-"""The scores of a classifier's answers. Errors are fractions, and less is better for all."""
+"""The scores of a classifier's predictions. Errors are fractions, and less is better for all."""
 
 import numpy as np
 from scipy import special
-from sklearn import metrics
 
+TITLES = {
+    "error": "error",
+    "error_per_class": "error per class",
+    "log_loss": "log loss",
+    "calibration_error": "calibration error",
+}
 CALIBRATION_BINS = 15
 # scikit-learn's `log_loss` counts no probability as less than this.
 _LEAST_PROBABILITY = np.finfo("float64").eps
@@ -21,33 +26,18 @@ def to_probabilities(outputs: np.ndarray, from_logits: bool) -> np.ndarray:
     return outputs / outputs.sum(axis=1, keepdims=True)
 
 
-def scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """Returns `error`, `error_per_class`, `log_loss` and `calibration_error`.
-
-    The error per class is the mean of `class_errors`. The calibration error is the gap between
-    confidence and accuracy in each of 15 equal ranges of confidence, averaged over samples.
-
-    >>> answers = np.array([[0.9, 0.1], [0.4, 0.6], [0.4, 0.6]])
-    >>> scores(np.array([0, 0, 1]), answers)["error_per_class"]
-    0.25
-    """
-    guesses = probabilities.argmax(axis=1)
-    classes = np.arange(probabilities.shape[1])
-    return {
-        "error": float(metrics.zero_one_loss(labels, guesses)),
-        "error_per_class": float(class_errors(labels, guesses).mean()),
-        "log_loss": float(metrics.log_loss(labels, probabilities, labels=classes)),
-        "calibration_error": float(_calibration_terms(labels, probabilities).mean()),
-    }
-
-
 def class_errors(labels: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     """Returns the error on each class that occurs in `labels`, in order."""
-    return 1 - metrics.recall_score(labels, guesses, labels=np.unique(labels), average=None)
+    counts = np.bincount(labels)
+    return np.bincount(labels, guesses != labels)[counts > 0] / counts[counts > 0]
 
 
 def sample_terms(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns each score as a value for each sample. Their mean is the score."""
+    """Returns each score as a value for each sample. Their mean is the score.
+
+    The calibration error is the gap between confidence and accuracy in each of 15 equal ranges of
+    confidence, averaged over samples.
+    """
     wrong = (probabilities.argmax(axis=1) != labels).astype("float64")
     counts = np.bincount(labels)
     of_label = probabilities[np.arange(len(labels)), labels]

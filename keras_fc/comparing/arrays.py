@@ -1,7 +1,7 @@
 """Labelled arrays, read from whatever holds them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 
 
 @dataclasses.dataclass(frozen=True)
-class Samples:
+class LabelledArrays:
     """Arrays with a row for each sample.
 
     Attributes:
@@ -27,7 +27,7 @@ class Samples:
     @classmethod
     def read(
         cls, x: Any, y: Any, sample_weight: Any = None, *, names: np.ndarray | None = None
-    ) -> "Samples":
+    ) -> Self:
         """Checks and converts what `fit` would take. Text labels become positions in `names`."""
         x = keras.tree.map_structure(to_array, x) if _holds_arrays(x) else to_array(x)
         y = _read_labels(y) if names is None else _positions(_read_labels(y), names)
@@ -47,10 +47,10 @@ class Samples:
     def inputs(self, rows: np.ndarray) -> Any:
         return keras.tree.map_structure(lambda array: array[rows], self.x)
 
-    def take(self, rows: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray | None]:
-        """Returns the `x`, `y` and `sample_weight` of some samples."""
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return self.inputs(rows), self.y[rows], weights
+    def take(self, rows: np.ndarray) -> tuple[Any, ...]:
+        """Returns the `x`, `y` and any `sample_weight` of some samples."""
+        weights = [] if self.sample_weight is None else [self.sample_weight[rows]]
+        return self.inputs(rows), self.y[rows], *weights
 
     def are_finite(self) -> bool:
         arrays = keras.tree.flatten(self.x)
@@ -80,9 +80,8 @@ def _holds_arrays(x: Any) -> bool:
 def _table_to_array(table: Any) -> np.ndarray:
     others = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
     if not others:
-        is_whole = all(dtype.kind in "iu" for dtype in table.dtypes) and not table.isna().any(
-            axis=None
-        )
+        has_gaps = table.isna().any(axis=None)
+        is_whole = all(dtype.kind in "iu" for dtype in table.dtypes) and not has_gaps
         return table.to_numpy("int64" if is_whole else keras.config.floatx())
     if len(table.columns) == 1:  # Text, for a model that reads it, or the names of classes.
         return table.to_numpy()
