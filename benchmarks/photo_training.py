@@ -20,8 +20,9 @@ from keras_fc.vision.data import batches
 from keras_fc.vision.results.run_folder import read_log
 from keras_fc.vision.settings import Settings
 from keras_fc.vision.training.backbones import dtype_policy
-from keras_fc.vision.training.network import Network
+from keras_fc.vision.training.features import FeatureStore
 from keras_fc.vision.training.phases import Phases
+from keras_fc.vision.training.photo_network import PhotoNetwork
 
 HELD_OUT = ("validation", "test")
 SUPPORTED = {
@@ -82,16 +83,18 @@ def train(
         dtype_policy(settings.precision),
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        network, began = Network(settings, images, kept or Path(output)), time.process_time()
+        network = PhotoNetwork(settings, images, kept or Path(output))
+        pretrained, began = FeatureStore(network, Path(output)), time.process_time()
+        phases = Phases(pretrained, images.splits, Path(output), time.monotonic())
         try:
-            result = Phases(network, Path(output), time.monotonic()).train(regularize, ())
+            result = phases.train(regularize, ())
         except FloatingPointError:
             return dict.fromkeys(_error_names(workload), 100.0)
         found = {"cpu_seconds": time.process_time() - began, "precision": settings.precision}
         for row in read_log(Path(output, "finetuning")):
             if row["epoch"] == result["finetuning"]["epoch"]:
                 found |= {name: v for name, v in row.items() if name == "epoch" or "loss" in name}
-        return _scores(workload, network, *trained) | found
+        return _scores(workload, phases, *trained) | found
 
 
 def _error_names(workload: PhotoWorkload) -> list[str]:
@@ -99,21 +102,24 @@ def _error_names(workload: PhotoWorkload) -> list[str]:
     return [f"{kind}{split}_error" for kind in kinds for split in HELD_OUT]
 
 
-def _scores(workload: PhotoWorkload, network: Network, model: keras.Model | None = None) -> Record:
+def _scores(workload: PhotoWorkload, phases: Phases, model: keras.Model | None = None) -> Record:
+    network = phases.network
+
     def through(extractor: keras.Model, split: str) -> tuple[np.ndarray, np.ndarray]:
-        source = network.inputs(split)
+        source = network.inputs(phases.splits[split])
         return np.vstack([*batches.outputs(extractor, source)]).astype("float32"), source.labels
 
     found: Record = {}
-    kernel, bias = network.head.get_weights()
+    head = phases.final_head(FeatureStore(network, phases.folder, is_tuned=True))
     for split in HELD_OUT:
-        features, labels = through(network.body, split)
-        scores = scoring.head_scores(features @ kernel + bias, labels, workload.mean_per_class)
+        pooled, labels = through(network.from_inputs, split)
+        logits = head.logits(network.head_inputs(pooled, is_tuned=True))
+        scores = scoring.head_scores(logits, labels, workload.mean_per_class)
         del scores["class_errors"]  # A hundred classes would be most of the record.
         found |= {f"{split}_{name}": value for name, value in scores.items()}
-        found[f"{split}_mean_square"] = float(np.square(features).mean())
+        found[f"{split}_mean_square"] = float(np.square(pooled[:, network.early_width :]).mean())
     if workload.score_knn:
-        extractor = network.body if model is None else keras_fc.feature_extractor(model)
+        extractor = network.from_inputs if model is None else keras_fc.feature_extractor(model)
         known = through(extractor, "train")
         for split in HELD_OUT:
             codes, labels = through(extractor, split)

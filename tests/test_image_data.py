@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from photos import write_classes
 
-from keras_fc.vision import DataError, ImageSet, read_image
-from keras_fc.vision.data import batches, caching
+from keras_fc.vision import ImageSet, read_image
+from keras_fc.vision.data import batches, caching, splitting
 from keras_fc.vision.data.folders import list_folder
-from keras_fc.vision.data.image_sets import SPLITS
+from keras_fc.vision.data.image_sets import SPLITS, Sample, labels_of
 from keras_fc.vision.data.preparation import Preparation
 from keras_fc.vision.training.backbones import chain
 
@@ -21,26 +21,23 @@ def from_folder(root, *outputs):
     return ImageSet.from_files(listing.class_names, listing.files)
 
 
-def test_held_out_splits_are_disjoint_even_with_copies(tmp_path):
-    write_classes(tmp_path)
-    for path in list(tmp_path.glob("*/*.png")):
-        shutil.copy(path, path.with_stem(f"{path.stem} (copy)"))
-    splits = from_folder(tmp_path).splits
-    digests = [{sample.digest for sample in splits[split]} for split in SPLITS]
-    assert list(map(len, digests)) == [15, 3, 3]
-    assert len(set.union(*digests)) == 21
+@pytest.mark.parametrize("seed", range(20))
+def test_splits_and_folds_keep_groups_together_and_every_class_in_training(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.integers(4, 60)
+    labels, groups = rng.integers(4, size=count), rng.integers(rng.integers(1, 40), size=count)
+    samples = [Sample(index, labels[index], str(groups[index])) for index in range(count)]
+    splits = splitting.with_missing_splits({"train": samples})
+    assert sorted(sample for split in SPLITS for sample in splits[split]) == samples
+    assert sum(len({x.digest for x in splits[split]}) for split in SPLITS) == len(set(groups))
+    assert {sample.label for sample in splits["train"]} == set(labels)
+    assert len(set(zip(groups, splitting.folds(labels, groups), strict=True))) == len(set(groups))
 
 
-def test_copies_across_given_splits_are_pointed_out(tmp_path):
-    write_classes(tmp_path / "train", count=3)
-    write_classes(tmp_path / "val", count=1, first_seed=50)
-    write_classes(tmp_path / "test", count=2, first_seed=2)
-    assert "in the test split: 3, such as" in from_folder(tmp_path).summary()
-
-
-def test_a_class_too_small_to_split_is_refused(tmp_path):
-    with pytest.raises(DataError, match="blue sky.* needs 3 unrelated files"):
-        from_folder(write_classes(tmp_path, count=2))
+def test_each_class_gives_its_share_to_a_missing_split():
+    samples = [Sample(index, min(index // 20, 2), str(index)) for index in range(42)]
+    splits = splitting.with_missing_splits({"train": samples})
+    assert [list(labels_of(splits[split])) for split in SPLITS[1:]] == [[0, 0, 0, 1, 1, 1]] * 2
 
 
 def test_each_epoch_has_every_sample_once_in_an_order_set_by_the_seed_and_the_epoch():
@@ -82,3 +79,14 @@ def test_the_cache_holds_the_networks_output_and_follows_its_weights(tmp_path):
     np.testing.assert_allclose(
         caching.cached(frozen, source, tmp_path / "cache", "").load(20, 1), expected
     )
+
+
+def test_the_cache_computes_only_the_images_that_are_new(tmp_path):
+    samples = from_folder(write_classes(tmp_path / "photos")).samples
+    frozen, preparation = chain((8, 8, 3), keras.layers.Identity()), Preparation(8, "crop")
+    first = caching.cached(frozen, batches.views_of(samples[5:], preparation, 3), tmp_path, "")
+    for sample in samples[5:]:
+        sample.path.unlink()
+    second = caching.cached(frozen, batches.views_of(samples, preparation, 3), tmp_path, "")
+    np.testing.assert_array_equal(second.load(5, 2), first.load(0, 2))
+    np.testing.assert_array_equal(second.load(4, 0), preparation.view(samples[4].path))

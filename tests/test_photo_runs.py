@@ -15,13 +15,15 @@ from benchmarks.photo_workloads import PHOTO_WORKLOADS, PhotoWorkload
 from keras_fc import vision
 from keras_fc.vision import settings
 from keras_fc.vision.data.folders import list_folder
+from keras_fc.vision.data.splitting import with_missing_splits
 
 OPTIONS = {"paper": True, "head_epochs": 1, "learning_rate": 0.01, "precision": "float32"}
 
 
 def load(folder):
     listing = list_folder(folder)
-    return vision.ImageSet.from_files(listing.class_names, listing.files)
+    images = vision.ImageSet.from_files(listing.class_names, listing.files)
+    return dataclasses.replace(images, splits=with_missing_splits(images.splits))
 
 
 WORKLOAD = PhotoWorkload(load, photos.small_backbone, 2, OPTIONS, cached=True, score_knn=True)

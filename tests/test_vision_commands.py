@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -17,12 +18,12 @@ from photos import CLASSES, picture, small_backbone, write_classes
 from PIL import Image
 
 from keras_fc import vision
-from keras_fc.heads.solving import solve_head
-from keras_fc.vision import commands
-from keras_fc.vision.data.folders import list_folder
-from keras_fc.vision.results import predicting
+from keras_fc.vision import commands, hardware
+from keras_fc.vision.results import predicting, run_folder
 from keras_fc.vision.results.run_folder import Classifier
-from keras_fc.vision.training import backbones, network
+from keras_fc.vision.settings import Settings
+from keras_fc.vision.training import backbones, fitting, learning, phases, photo_network
+from keras_fc.vision.training.features import FeatureStore
 
 pytestmark = pytest.mark.slow
 QUICK = {"network": small_backbone, "precision": "float32"}
@@ -30,15 +31,24 @@ QUICK = {"network": small_backbone, "precision": "float32"}
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """A run with no option but the network, whose output lies among its images."""
+    """A run that keeps what it fine-tunes, and whose output lies among its images."""
     photos = write_classes(tmp_path_factory.mktemp("photos"))
     with (
         contextlib.redirect_stdout(io.StringIO()) as printed,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(vision.training.phases, "MOST_EPOCHS", 3)
+        patch.setattr(phases, "MOST_EPOCHS", 3)
+        patch.setattr(phases, "FEWEST_MISTAKES", 0)
+        validation_prefers(patch, "fine-tuned")
         result = vision.finetune(photos, photos / "run", network=small_backbone)
     return photos, photos / "run", result, printed.getvalue()
+
+
+def validation_prefers(patch, model):
+    """Makes the last epoch beat its start, and then `model` the other."""
+    patch.setattr(fitting, "best", lambda log: log[-1])
+    sign = 1 if model == "fine-tuned" else -1
+    patch.setattr(learning, "_rank", lambda scores: sign * ("epoch" in scores))
 
 
 def log_of(run):
@@ -51,40 +61,44 @@ def test_the_defaults_solve_the_head_and_then_train_with_the_recipe(trained):
     assert re.search(r" +images  class\n +7  blue sky\n +7  café\n +7  grass\n", printed)
     assert "minutes of training left" in printed
     assert result["head"]["val_accuracy"] == result["test_accuracy"] == 1
-    assert result["finetuning"]["val_loss"] <= result["head"]["val_loss"]
+    assert (result["test_method"], result["test_images"]) == ("held-out photos", 3)
+    assert len(run_folder.recorded_photos(run)["learned"]) == 21
     assert result == json.loads((run / "result.json").read_text())
-    assert log_of(run)[-1]["consistency_loss"] > 0
+    assert log_of(run)[-1]["loss"] > log_of(run)[-1]["task_loss"]
+    assert "Fine-tuning: loss" in (run / "report.html").read_text(encoding="utf-8")
     assert not (run / "cache").exists()
 
 
-@pytest.mark.parametrize("sign", [1, -1], ids=["better", "worse"])
-def test_a_head_solved_on_the_mean_of_the_views_is_kept_if_it_validates_better(
-    sign, trained, tmp_path, monkeypatch
-):
-    given, heads = [], []
+@pytest.mark.parametrize(
+    ("plan", "kept"), [("cpu", "solved"), ("cpu", "fine-tuned"), ("gpu", "fine-tuned")]
+)
+def test_the_saved_model_is_the_one_that_was_chosen_and_scored(plan, kept, tmp_path, monkeypatch):
+    for split, first_seed in {"train": 0, "validation": 10, "test": 20}.items():
+        write_classes(tmp_path / "photos" / split, 4, first_seed)
+    if plan == "gpu":
+        monkeypatch.setattr(hardware, "has_gpu", lambda: True)
+        monkeypatch.setattr(photo_network, "has_gpu", lambda: True)
+    validation_prefers(monkeypatch, kept)
+    built = []
 
-    def solve(batches, **options):
-        batches = list(batches)
-        given.append(batches[0][0])
-        head = solve_head(batches, **options)
-        # The first head is right but unsure. The second is surer, of the right or the wrong class.
-        factor = sign if heads else 0.1
-        heads.append(head._replace(kernel=factor * head.kernel, bias=factor * head.bias))
-        return heads[-1]
+    def network(size):
+        backbone = small_backbone(size)
+        built.append([stage.get_weights()[0] for stage in backbone.stages])
+        return backbone
 
-    monkeypatch.setattr(vision.training.phases, "solve_head", solve)
-    monkeypatch.setattr(
-        vision.training.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": ""}
-    )
-    listing = list_folder(trained[0], [trained[1]])
-    images = vision.ImageSet.from_files(listing.class_names, listing.files)
-    vision.finetune(images, tmp_path, epochs=3, **QUICK)
-    model, _, preparation = Classifier.load(tmp_path)
-    np.testing.assert_equal(model.layers[-1].get_weights()[0], heads[sign == 1].kernel)
-    body, samples = keras.Sequential(model.layers[:-1]), list(enumerate(images.splits["train"]))
-    views = [[preparation.view(x.path, view, seed) for seed, x in samples] for view in range(3)]
-    features = [body.predict_on_batch(np.stack(view)) for view in views]
-    np.testing.assert_allclose(given, [features[0], np.mean(features, axis=0)], atol=1e-4)
+    run = tmp_path / "run"
+    result = vision.finetune(tmp_path / "photos", run, network=network, epochs=2, batch_size=2)
+    precision = json.loads((run / "settings.json").read_text())["precision"]
+    assert (precision == "mixed_float16") == (plan == "gpu")
+    found = vision.predict(run, tmp_path / "photos/test")
+    assert [answer.class_name for answer in found] == [x.path.parent.name for x in found]
+    loss = -np.mean(np.log([answer.probability for answer in found]))
+    assert loss == pytest.approx(result["test_loss"], rel=1e-3 if precision == "float32" else 0.1)
+    kernels = [w for w in Classifier.load(run).model.get_weights() if w.ndim == 4]
+    has_moved = [not np.array_equal(*pair) for pair in zip(kernels, built[0], strict=True)]
+    assert has_moved == [plan == "gpu", kept == "fine-tuned"]
+    report = (run / "report.html").read_text(encoding="utf-8")
+    assert ("Fine-tuning: loss" in report) == (kept == "fine-tuned")
 
 
 def test_the_saved_model_is_plain_float32_with_batch_norm_untouched(trained):
@@ -131,26 +145,24 @@ def test_with_no_time_or_room_the_head_is_still_solved_and_used_as_in_training(
         for index in range(7):
             values = rng.integers(top, size=(20, 30), dtype="uint16")
             Image.fromarray(values).save(tmp_path / "scans" / name / f"{index}.tif")
-    monkeypatch.setattr(network, "room_in", lambda _: 0)
-    result = vision.finetune(tmp_path / "scans", tmp_path / "run", minutes=0, **QUICK)
+    monkeypatch.setattr(photo_network, "room_in", lambda _: 0)
+    result = vision.finetune(tmp_path / "scans", tmp_path / "run", minutes=0, epochs=1, **QUICK)
     assert result["finetuning"] == {"epoch": 0, "stopped": "testing needs the time that is left"}
     found = vision.predict(tmp_path / "run", tmp_path / "scans")
     assert [answer.class_name for answer in found] == ["bright"] * 7 + ["dim"] * 7
 
 
-@pytest.mark.parametrize(("copies", "is_skipped"), [(33, False), (34, True)])
-def test_a_head_that_many_images_show_to_be_right_is_not_finetuned(
-    copies, is_skipped, trained, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(
-        vision.training.phases.Phases, "_fit", lambda *_, **__: {"epoch": 0, "stopped": "trained"}
-    )
-    files = [
-        (path, list(CLASSES).index(path.parent.name)) for path in sorted(trained[0].glob("*/*.png"))
-    ]
-    splits = {"train": files, "validation": files[::7] * copies, "test": files[::7]}
-    result = vision.finetune(vision.ImageSet.from_files(CLASSES, splits), tmp_path, **QUICK)
-    assert ("too few mistakes" in result["finetuning"]["stopped"]) == is_skipped
+@pytest.mark.parametrize(
+    ("error_rate", "epochs", "is_skipped"), [(0.24, None, True), (0.25, None, False), (0, 1, False)]
+)
+def test_fine_tuning_needs_enough_mistakes_to_show_a_gain(error_rate, epochs, is_skipped, trained):
+    photos = trained[0]
+    images = vision.ImageSet.from_files(CLASSES, {"train": [(photos / "grass/photo 0.png", 0)]})
+    settings = Settings(minutes=math.inf, epochs=epochs, **QUICK)
+    store = FeatureStore(photo_network.PhotoNetwork(settings, images, photos), photos)
+    splits = dict.fromkeys(("train", "validation"), images.samples * 100)
+    reason = phases.Phases(store, splits, photos, 0).reason_to_skip(error_rate)
+    assert (reason is not None) == is_skipped
 
 
 def test_predict_writes_csv_and_goes_on_past_a_bad_file(trained, tmp_path, capsys):
@@ -162,7 +174,7 @@ def test_predict_writes_csv_and_goes_on_past_a_bad_file(trained, tmp_path, capsy
         commands.run(["predict", str(run), str(tmp_path), str(photos), "--top", "2"])
     printed = capsys.readouterr()
     header, first, *rows = csv.reader(io.StringIO(printed.out))
-    assert header == ["path", "class", "probability", "class_2", "probability_2"]
+    assert header == ["path", "class", "probability", "class_2", "probability_2", "known"]
     assert first[:2] == [str(tmp_path / 'b, "c".png'), "café"]
     assert [row[1] for row in rows] == [name for name in CLASSES for _ in range(7)]
     assert all(1 >= float(row[2]) > float(row[4]) >= 0 for row in rows)
@@ -193,6 +205,7 @@ def test_an_output_of_an_earlier_release_predicts_as_it_did(release):
         (answer,) = vision.predict(run, run / name, top=3)
         found = dict([(answer.class_name, answer.probability), *answer.runners_up])
         assert found == pytest.approx(probabilities, abs=5e-3)
+        assert answer.known is None
 
 
 @pytest.mark.parametrize(
@@ -225,4 +238,5 @@ def test_names_stay_text_in_a_spreadsheet():
     file.seek(0)
     _, *rows = csv.reader(file)
     assert [row[1] for row in rows] == ["'" + name for name in names[:5]] + names[5:]
+    assert {row[3] for row in rows} == {""}
     assert [row[0] for row in rows] == ["./" + name for name in names[:5]] + names[5:]

@@ -13,7 +13,8 @@ from keras_fc import vision
 from keras_fc.vision.data import tfds_sets
 from keras_fc.vision.settings import Settings
 from keras_fc.vision.training import backbones
-from keras_fc.vision.training.network import load_backbone, new_head
+from keras_fc.vision.training.backbones import new_head
+from keras_fc.vision.training.loading import load_backbone
 
 models = pytest.importorskip("keras_hub").models
 hub_layers = pytest.importorskip("keras_hub").layers
@@ -77,7 +78,7 @@ def save_preset(family, folder, with_head):
 
 
 def load(preset, **options):
-    return load_backbone(Settings(network=str(preset), both_stages=False, **options))
+    return load_backbone(Settings(network=str(preset), **options))
 
 
 def features(backbone):
@@ -196,7 +197,7 @@ def test_a_tfds_set_has_named_classes_and_no_background(tmp_path, monkeypatch, c
     monkeypatch.setitem(tfds_sets.TFDS_SETS, "local_birds", birds)
     run = tmp_path / "run"
     vision.finetune("local_birds", run, network=small_backbone, epochs=0, tfds_dir=tmp_path)
-    assert "2 classes; images: 26 train, 2 validation, 4 test" in capsys.readouterr().out
+    assert "2 classes; images: 28 train, 4 test" in capsys.readouterr().out
     picture(CLASSES["grass"], 0).save(tmp_path / "new.png")
     assert vision.predict(run, tmp_path / "new.png")[0].class_name == "grass"
     assert json.loads((run / "class_names.json").read_text()) == ["blue sky", "grass"]

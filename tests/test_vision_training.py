@@ -12,13 +12,12 @@ import numpy as np
 import pytest
 import scipy.stats
 import support
-from photos import small_backbone
 
 from keras_fc.vision import DataError, augmentation, has_gpu, make_optimizer
 from keras_fc.vision.data.batches import Source
-from keras_fc.vision.results.scoring import Answers
+from keras_fc.vision.results.scoring import Outcomes
 from keras_fc.vision.settings import Settings
-from keras_fc.vision.training import backbones, fitting, network
+from keras_fc.vision.training import backbones, fitting, loading
 from keras_fc.vision.training.schedule import Schedule, best
 
 X, Y = support.learnable(12)
@@ -71,13 +70,13 @@ def test_a_run_killed_while_it_saves_ends_as_an_unbroken_one(tmp_path, monkeypat
 @pytest.mark.parametrize(("start_probability", "epoch"), [(0.6, 2), (0.95, 0)])
 def test_training_ends_with_the_best_weights(start_probability, epoch, tmp_path, monkeypatch):
     def scored(is_right, probability):
-        return Answers(Y, Y if is_right else Y + 1, None, np.full(len(Y), probability))
+        return Outcomes(Y, Y if is_right else Y + 1, None, np.full(len(Y), probability))
 
     scores, kernels = iter([scored(True, 0.7), scored(True, 0.9), scored(False, 0.99)]), []
     keep = keras.callbacks.LambdaCallback(
         on_epoch_begin=lambda *_: kernels.append(keep.model.get_weights()[0])
     )
-    monkeypatch.setattr(fitting, "answers", lambda *_: next(scores))
+    monkeypatch.setattr(fitting, "evaluate", lambda *_: next(scores))
     start = scored(True, start_probability)
     model, result = fit(tmp_path, Schedule(3), start=start, callbacks=[keep])
     assert result["epoch"] == epoch
@@ -113,11 +112,11 @@ def test_a_run_whose_every_step_overflows_fails_and_is_not_resumed(tmp_path):
     with backbones.dtype_policy("mixed_float16"):
         # The root of zero has no finite slope.
         hidden = keras.layers.Dense(2, keras.ops.sqrt, kernel_initializer="zeros")
-        model = backbones.chain(X.shape[1:], hidden, network.new_head(3))
+        model = backbones.chain(X.shape[1:], hidden, backbones.new_head(3))
         options = {"schedule": Schedule(1), "folder": tmp_path / "run", "batch_size": 6, "seed": 0}
         with pytest.raises(FloatingPointError, match="No training step was applied"):
             fitting.fit(model, make_optimizer("adam", 0.1), SOURCE, SOURCE, **options)
-    assert not (tmp_path / "run").exists()
+    assert list((tmp_path / "run").iterdir()) == []
 
 
 @support.only_on("torch")
@@ -137,7 +136,7 @@ def test_a_failed_download_is_not_blamed_on_the_networks_name(monkeypatch):
 
     monkeypatch.setattr(backbones, "from_application", download)
     with pytest.raises(DataError, match="download of the network resnet50 failed"):
-        network.load_backbone(Settings(network="resnet50"))
+        loading.load_backbone(Settings(network="resnet50"))
 
 
 def test_accuracy_chooses_and_loss_breaks_ties():
@@ -194,7 +193,6 @@ def test_regularizers_without_a_value_take_the_papers():
         {"epochs": 2.5},
         {"epochs": 0, "head_epochs": 0},
         {"minutes": "5"},
-        {"both_stages": True, "contraction": 1},
         {"precision": "half"},
         {"recipe": True, "contraction": True},
         {"cache": "x", "last_stage": False},
@@ -207,14 +205,10 @@ def test_bad_settings_are_refused_by_name(options):
         Settings(**options)
 
 
-def test_both_stages_give_the_head_the_standardized_root_of_each_feature():
-    backbone = small_backbone(8)
-    x = np.random.default_rng(0).uniform(0, 255, (2, 8, 8, 3)).astype("float32")
-    early = support.numpy(backbone.early_stages(x))
-    parts = early.mean(axis=(1, 2)), support.numpy(backbone.last_stage(early))
-    roots = [part / np.sqrt(np.abs(part) + 1e-4) for part in parts]
-    expected = np.hstack([scipy.stats.zscore(root, axis=1) for root in roots])
-    found = backbone.with_both_stages().last_stage(early)
+def test_each_stage_is_given_to_the_head_as_its_standardized_root():
+    x = np.random.default_rng(0).normal(size=(2, 8)).astype("float32") * [0, *[10] * 7]
+    expected = scipy.stats.zscore(np.sign(x) * np.sqrt(np.abs(x)), axis=1)
+    found = backbones.standardized_root(x.astype("float32"))
     np.testing.assert_allclose(support.numpy(found), expected, atol=5e-3)
 
 

@@ -181,7 +181,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         data = video_sources.from_lists(root, train_list, test_list, args.background)
         free_to_change = ("data", "output", "epochs")
         settings = {name: value for name, value in vars(args).items() if name not in free_to_change}
-        run_folder.claim(args.output, settings, data.splits)
+        run_folder.claim(args.output, settings, data.splits, updates=False)
         scores = {stream: stream_scores(args, data, stream) for stream in STREAMS}
     except (DataError, FloatingPointError) as error:
         sys.exit(f"error: {error}")

@@ -10,7 +10,8 @@ import numpy as np
 import video_frames
 
 from keras_fc.vision import DataError
-from keras_fc.vision.data.image_sets import Sample, with_missing_splits
+from keras_fc.vision.data.image_sets import Sample
+from keras_fc.vision.data.splitting import with_missing_splits
 from keras_fc.vision.data.walking import composed
 
 BACKGROUND = -1
@@ -73,6 +74,8 @@ def from_lists(
     frame_counts = {sample.path: count for sample, count in found}
     groups = {sample.digest: _group_of(sample) for sample in splits["train"]}
     splits = with_missing_splits(splits, group_of=lambda sample: groups[sample.digest])
+    if not splits["validation"]:
+        raise DataError(f"{train_list} must have a class with 2+ unrelated videos, to validate on.")
     return VideoSet(class_names, splits, test_labels, frame_counts)
 
 

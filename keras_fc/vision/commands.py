@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from keras_fc.vision.data.preparation import FRAMINGS
+from keras_fc.vision.data.sheets import SHEET_OPTIONS
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.finetuning import finetune
 from keras_fc.vision.results import predicting
@@ -20,66 +21,61 @@ from keras_fc.vision.settings import (
     Settings,
 )
 
-FINETUNE = """Train a classifier on your images. With no options: solve the head of a pretrained
-network, then fine-tune with the recipe for as long as that pays. Repeat a command to resume it."""
-PREDICT = "Write the class of each image to standard output, as CSV."
+FINETUNE = """Train a classifier on your photos, and write a report that says what to fix. With no
+options: solve the head of a pretrained network, then fine-tune where that can show a gain. Repeat
+the command to resume it, or to update the model after you have added or moved photos."""
+PREDICT = "Write the class of each image, and whether it is a known kind, as CSV."
 
 
 def _add_finetune_options(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
-    add("data", help="a folder of class folders or of splits, or a tensorflow-datasets name")
+    add(
+        "data",
+        help="a folder of class folders or of splits, a sheet of files and labels (CSV or Excel), "
+        "or a tensorflow-datasets name",
+    )
     add("--output", metavar="DIR", default="runs/finetune", help="default: %(default)s")
     add(
         "--minutes",
         type=float,
+        metavar="M",
         help=f"for the whole run; default: {DEFAULT_MINUTES}, or no limit with --epochs",
     )
-    add("--network", help=f"vgg16, resnet50 or a KerasHub preset; default: {DEFAULT_NETWORK}")
+    add("--epochs", type=int, metavar="N", help="fine-tune for exactly this many; 0 for none")
+    add(
+        "--network",
+        metavar="NAME",
+        help=f"vgg16, resnet50 or a KerasHub preset; default: {DEFAULT_NETWORK}",
+    )
     add("--framing", choices=FRAMINGS, help="how a picture becomes a square; default: crop")
-    add(
-        "--paper",
-        action="store_true",
-        help="take the defaults from Li and Maki: ResNet50, 260 epochs",
-    )
 
-    add = parser.add_argument_group(
-        "regularizers", "One with no X takes the paper's strength."
-    ).add_argument
-    add(
-        "--recipe", action=switch, help="on unless --contraction, --consistency or --paper is given"
-    )
-    for name in REGULARIZERS:
-        add(f"--{name.replace('_', '-')}", type=float, nargs="?", const=True, metavar="X")
+    add = parser.add_argument_group("sheets").add_argument
+    for name, description in SHEET_OPTIONS.items():
+        add(f"--{name.replace('_', '-')}", metavar="NAME", help=description)
 
     add = parser.add_argument_group("training").add_argument
-    add("--epochs", type=int, metavar="N", help="fine-tune for this many, whether or not it pays")
-    add(
-        "--head-epochs",
-        type=int,
-        metavar="N",
-        help="train the head by gradient, and don't solve it",
-    )
-    add(
-        "--both-stages",
-        action=switch,
-        help="a convnet's head sees its last two stages; default: on, as --recipe is",
-    )
     add("--last-stage", action=switch, help="freeze all earlier stages; default: on a CPU")
-    add(
-        "--cache",
-        metavar="DIR",
-        help="keep the frozen stages' output here, for other runs to share",
-    )
+    add("--both-stages", action=switch, help="a convnet's head sees its last two stages")
+    add("--cache", metavar="DIR", help="keep the frozen stages' output here, for later runs")
     add("--optimizer", choices=OPTIMIZERS, help="default: adam")
-    add("--learning-rate", type=float, metavar="X")
-    add("--head-learning-rate", type=float, metavar="X", help="with --head-epochs; default: 1e-4")
-    add("--epsilon", type=float, metavar="X", help="default: 1e-10 for rmsprop, 1e-7 for adam")
+    add("--learning-rate", type=float, metavar="X", help="default: by the kind of network")
     add("--batch-size", type=int, metavar="N", help="default: 32")
     add("--image-size", type=int, metavar="N", help="default: the network's own")
-    add("--weights", help="for vgg16 and resnet50: imagenet (default), a file, or none")
+    add("--weights", metavar="FILE", help="for vgg16 and resnet50: imagenet (default), or none")
     add("--precision", metavar="POLICY", help="a Keras dtype policy; default: the fastest here")
     add("--tfds-dir", metavar="DIR", help="where tensorflow-datasets keeps its data")
-    add("--seed", type=int, metavar="N")
+    add("--seed", type=int, metavar="N", help="default: 0")
+
+    add = parser.add_argument_group(
+        "the papers' methods", "A regularizer with no X takes the paper's strength."
+    ).add_argument
+    add("--paper", action="store_true", help="Li and Maki's defaults: ResNet50, 260 epochs")
+    add("--recipe", action=switch, help="on, but for --contraction, --consistency and --paper")
+    for name in REGULARIZERS:
+        add(f"--{name.replace('_', '-')}", type=float, nargs="?", const=True, metavar="X")
+    add("--head-epochs", type=int, metavar="N", help="train the head by gradient: don't solve it")
+    add("--head-learning-rate", type=float, metavar="X", help="with --head-epochs; default: 1e-4")
+    add("--epsilon", type=float, metavar="X", help="default: 1e-10 for rmsprop, 1e-7 for adam")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,12 +84,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     _add_finetune_options(
-        commands.add_parser("finetune", help="train a classifier", description=FINETUNE)
+        commands.add_parser(
+            "finetune",
+            help="train a classifier",
+            description=FINETUNE,
+            usage="%(prog)s data [--output DIR] [options]",
+        )
     )
     add = commands.add_parser("predict", help="classify images", description=PREDICT).add_argument
     add("run", metavar="DIR", help="the output folder of finetune")
     add("paths", metavar="PATH", nargs="+", help="an image, or a folder to search at any depth")
     add("--top", type=int, default=1, metavar="N", help="classes for each image; default: 1")
+    add("--report", metavar="FILE", help="also write an HTML page that shows the images by class")
     return parser
 
 
@@ -121,7 +123,7 @@ def run(argv: list[str] | None = None) -> Any:
 
 def _finetune(parser: argparse.ArgumentParser, data: str, output: str, **options: Any) -> Any:
     try:
-        Settings(**options)
+        Settings(**{name: value for name, value in options.items() if name not in SHEET_OPTIONS})
     except ValueError as error:
         parser.error(str(error))
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -129,10 +131,10 @@ def _finetune(parser: argparse.ArgumentParser, data: str, output: str, **options
     return finetune(data, output, **options)
 
 
-def _predict(run: str, paths: list[str], top: int) -> None:
+def _predict(run: str, paths: list[str], **options: Any) -> None:
     unreadable = []
 
-    def report(error: DataError) -> None:
+    def note(error: DataError) -> None:
         unreadable.append(str(error))
         print(f"error: {error}", file=sys.stderr)
 
@@ -142,7 +144,7 @@ def _predict(run: str, paths: list[str], top: int) -> None:
     title = "Predicting" if sys.stderr.isatty() and not table.isatty() else None
     with contextlib.redirect_stdout(sys.stderr):
         predicting.write_csv(
-            predicting.predictions(run, paths, top=top, on_error=report, title=title), table
+            predicting.predictions(run, paths, on_error=note, title=title, **options), table
         )
     table.flush()
     if unreadable:

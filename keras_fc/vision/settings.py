@@ -136,11 +136,6 @@ class Settings:
                 "`recipe` sets its own strengths, so `contraction` and `consistency` must be left "
                 f"out. Received: contraction={self.contraction}, consistency={self.consistency}"
             )
-        if self.both_stages and self.contraction:
-            raise ValueError(
-                "`both_stages` normalizes the feature, which leaves contraction nothing to shrink. "
-                f"Received: contraction={self.contraction}"
-            )
         if self.cache is not None and self.last_stage is False:
             raise ValueError("`cache` needs frozen early stages. Received: last_stage=False")
         if self.weights != "imagenet" and self.network not in APPLICATIONS:

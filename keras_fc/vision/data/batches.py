@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import keras
 import numpy as np
 
-from keras_fc.vision.data.image_sets import Sample
+from keras_fc.vision.data.image_sets import Sample, labels_of
 from keras_fc.vision.data.preparation import Preparation
 from keras_fc.vision.hardware import LOADING_THREADS, has_gpu
 from keras_fc.vision.progress import progress
@@ -20,30 +20,33 @@ BATCHES_AHEAD = 2
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Inputs that load one at a time. `key` changes whenever their values would."""
+    """Inputs that load one at a time. `key` names how they are made from the files."""
 
     load: Callable[[int, int], np.ndarray]  # From a sample's index and a view's.
     labels: np.ndarray
     key: str
     views: int = 1
+    digests: Sequence[str] = ()  # Of the files.
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def subset(self, rows: list[int]) -> "Source":
+        return Source(lambda index, view: self.load(rows[index], view), self.labels[rows], "")
 
 
 def source_of(
     samples: Sequence[Sample], load: Callable[[int, int], np.ndarray], name: str, views: int = 1
 ) -> Source:
     """Returns what `load` makes of the samples. `name` tells it from other ways to load them."""
-    key = " ".join([name, *(sample.digest for sample in samples)])
-    return Source(load, np.array([sample.label for sample in samples]), key, views)
+    return Source(load, labels_of(samples), name, views, [sample.digest for sample in samples])
 
 
 def views_of(samples: Sequence[Sample], preparation: Preparation, views: int = 1) -> Source:
     """Returns the network's inputs."""
 
     def load(index: int, view: int) -> np.ndarray:
-        return preparation.view(samples[index].path, view, seed=index)
+        return preparation.view(samples[index].path, view, seed=int(samples[index].digest[:8], 16))
 
     return source_of(samples, load, f"views {preparation}", views)
 

@@ -1,8 +1,8 @@
-"""Labelled images that have been checked, in three splits."""
+"""Labelled images that have been checked, in the splits that they came in."""
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from keras_fc.vision.hardware import LOADING_THREADS
 from keras_fc.vision.progress import printable, progress
 
 SPLITS = ("train", "validation", "test")
-HELD_OUT_SHARE = 0.15
 
 LabelledFiles = Mapping[str, Sequence[tuple[Path, int]]]
 
@@ -25,18 +24,30 @@ class Sample(NamedTuple):
     label: int
     digest: str
     levels: Levels | None = None
+    group: str | None = None
 
 
 @dataclasses.dataclass
 class ImageSet:
-    """The names of the classes, and the samples of each of `SPLITS`."""
+    """The names of the classes, and the samples of "train" and any other of `SPLITS`.
+
+    Attributes:
+        per_class: The images of a class to hold out for a missing split, if not 15%.
+        notes: Lines for the user, such as what was left out.
+    """
 
     class_names: list[str]
     splits: dict[str, list[Sample]]
+    per_class: int | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def from_files(
-        cls, class_names: Sequence[str], files: LabelledFiles, per_class: int | None = None
+        cls,
+        class_names: Sequence[str],
+        files: LabelledFiles,
+        per_class: int | None = None,
+        groups: Mapping[Path, str] | None = None,
     ) -> "ImageSet":
         """Decodes every file once, so that a bad one stops the run before training does.
 
@@ -44,6 +55,7 @@ class ImageSet:
             class_names: The name of each label.
             files: Paths with their labels, by split. Only "train" is needed.
             per_class: The images of a class to hold out for a missing split, if not 15%.
+            groups: A name for paths that must stay in one split, such as a patient's.
         """
         labels = {label for split in files.values() for _, label in split}
         if not ({"train"} <= set(files) <= set(SPLITS) and all(files.values())):
@@ -58,9 +70,18 @@ class ImageSet:
         with ThreadPoolExecutor(LOADING_THREADS) as pool:
             for split, samples in splits.items():
                 for sample in pool.map(_checked, files[split]):
-                    samples.append(sample)
+                    samples.append(sample._replace(group=(groups or {}).get(sample.path)))
                     show(sum(map(len, splits.values())))
-        return cls(list(class_names), with_missing_splits(splits, per_class))
+        return cls(list(class_names), splits, per_class)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of every split, in the order of `SPLITS`."""
+        return [sample for split in SPLITS for sample in self.splits.get(split, ())]
+
+    def is_in(self, split: str) -> np.ndarray:
+        """Marks the `samples` of a split."""
+        return np.repeat(SPLITS, [len(self.splits.get(name, ())) for name in SPLITS]) == split
 
     def levels(self) -> Levels | None:
         """Returns the range that the deep training images span, if there are any."""
@@ -68,14 +89,14 @@ class ImageSet:
         return (min(low for low, _ in found), max(high for _, high in found)) if found else None
 
     def summary(self) -> str:
-        """Returns the size of each split, and any overlap that flatters the test."""
-        sizes = ", ".join(f"{len(self.splits[split]):,} {split}" for split in SPLITS)
-        text = f"{len(self.class_names)} classes; images: {sizes}"
-        trained_on = {sample.digest for sample in self.splits["train"]}
-        if copies := [sample for sample in self.splits["test"] if sample.digest in trained_on]:
-            text += f"\nCopies of training images in the test split: {len(copies):,}"
-            text += f", such as {printable(str(copies[0].path))}"
-        return text
+        """Returns the size of each split, and the notes."""
+        sizes = ", ".join(f"{len(self.splits[s]):,} {s}" for s in SPLITS if s in self.splits)
+        sizes = sizes if len(self.splits) > 1 else f"{len(self.samples):,}"
+        return "\n".join([f"{len(self.class_names)} classes; images: {sizes}", *self.notes])
+
+
+def labels_of(samples: Sequence[Sample]) -> np.ndarray:
+    return np.array([sample.label for sample in samples])
 
 
 def class_table(class_names: Sequence[str], files: LabelledFiles) -> str:
@@ -95,37 +116,3 @@ def _checked(file: tuple[Path, int]) -> Sample:
     path, label = Path(file[0]), int(file[1])
     levels = checked_levels(path)
     return Sample(path, label, hashlib.sha256(path.read_bytes()).hexdigest(), levels)
-
-
-def with_missing_splits(
-    splits: dict[str, list[Sample]],
-    per_class: int | None = None,
-    group_of: Callable[[Sample], str] = lambda sample: sample.digest,
-) -> dict[str, list[Sample]]:
-    """Takes missing splits out of each class's training samples, the same ones in every run.
-
-    A group stays together. By default that is the copies of one file, which would otherwise put
-    training images in the test split.
-    """
-    missing = [split for split in SPLITS if split not in splits]
-    if not missing:
-        return splits
-    classes: dict[int, dict[str, Sample]] = {}
-    for sample in splits["train"]:
-        classes.setdefault(sample.label, {}).setdefault(group_of(sample), sample)
-    rng = np.random.default_rng(0)
-    split_of: dict[str, str] = {}
-    for _, groups in sorted(classes.items()):
-        if len(groups) <= len(missing):
-            raise DataError(
-                f"The class of {next(iter(groups.values())).path} needs {len(missing) + 1} "
-                f"unrelated files, to give some to {' and '.join(missing)}; it has {len(groups)}."
-            )
-        count = per_class or max(1, round(HELD_OUT_SHARE * len(groups)))
-        order = rng.permutation(list(groups))
-        for index, split in enumerate(missing):
-            split_of |= dict.fromkeys(order[index * count : (index + 1) * count], split)
-    result = {**splits, **{split: [] for split in ("train", *missing)}}
-    for sample in splits["train"]:
-        result[split_of.get(group_of(sample), "train")].append(sample)
-    return result

@@ -7,17 +7,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from keras_fc.vision.results.scoring import Answers
+from keras_fc.vision.results.scoring import Outcomes
 from keras_fc.vision.training.schedule import Log, best
 
 
-def confidence_chart(test: Answers) -> bytes:
-    """Draws the accuracy of the surest answers against their share of all."""
+def confidence_chart(test: Outcomes) -> bytes:
+    """Draws the accuracy of the surest predictions against their share of all."""
     figure, axes = _panel()
     kept = np.arange(1, len(test.labels) + 1)
     right = np.cumsum(test.is_right[np.argsort(-test.confidence, kind="stable")])
     axes.plot(kept / kept[-1], right / kept)
-    axes.set(xlabel="Test images answered, surest first", ylabel="Accuracy", xlim=(0, 1))
+    axes.set(xlabel="Test photos taken, surest first", ylabel="Accuracy", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     _as_percent(axes)
     return _svg(figure)

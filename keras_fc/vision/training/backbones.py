@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 from keras import layers, ops
@@ -56,25 +57,15 @@ class Backbone:
                 if isinstance(layer, layers.BatchNormalization) or layer in self.fixed:
                     layer.trainable = False
 
-    def with_both_stages(self) -> "Backbone":
-        """Returns a convolutional network whose feature has the early stages' pooled map too.
+    def both_stages(self) -> keras.Model:
+        """Returns a convnet's last stage, with the pooled map of the early ones before its feature.
 
         The last stage is specialized in what it was pretrained on, and drops much of the colour
-        and texture that other classes differ in. Any other network comes back as it is.
+        and texture that other classes differ in.
         """
-        shape = self.early_stages.output_shape[1:]
-        if len(shape) != 3 or not self.early_stages.weights:
-            return self
-        x = keras.Input(shape)
+        x = keras.Input(self.early_stages.output_shape[1:])
         parts = [layers.GlobalAveragePooling2D()(x), self.last_stage(x)]
-        # The root keeps a few strong units from outweighing the rest. This one has a finite slope.
-        parts = [part * ops.rsqrt(ops.abs(part) + 1e-4) for part in parts]
-        # Their scales differ tenfold, and the head's penalty would ignore the smaller.
-        parts = [
-            layers.LayerNormalization(center=False, scale=False, epsilon=1e-6)(p) for p in parts
-        ]
-        both = keras.Model(x, layers.Concatenate()(parts), name="both_stages")
-        return Backbone(self.early_stages, both, fixed=self.fixed)
+        return keras.Model(x, layers.Concatenate()(parts), name="both_stages")
 
     def classifier(self, head: layers.Dense) -> keras.Model:
         """Returns the plain network, from images to probabilities."""
@@ -94,6 +85,19 @@ def from_application(name: str, size: int | None, weights: str | None) -> Backbo
         keras.Model(images, early, name="early_stages"),
         keras.Model(cut, net.get_layer(feature).output, name="last_stage"),
     )
+
+
+def standardized_root(features: Any) -> Any:
+    """The root keeps a few strong units from outweighing the rest, and the scaling one stage."""
+    roots = ops.multiply(features, ops.rsqrt(ops.abs(features) + 1e-4))
+    return layers.LayerNormalization(center=False, scale=False, epsilon=1e-6, dtype="float32")(
+        roots
+    )
+
+
+def new_head(classes: int) -> layers.Dense:
+    # Xavier's initializer is Keras's default. Probabilities need float32.
+    return layers.Dense(classes, "softmax", dtype="float32", name="head")
 
 
 def chain(shape: tuple[int, ...], *steps: keras.Layer, name: str | None = None) -> keras.Model:

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +12,19 @@ import numpy as np
 
 from keras_fc.vision.data.batches import Batches, Source
 from keras_fc.vision.progress import is_watched
-from keras_fc.vision.results.run_folder import read_log, write_json
-from keras_fc.vision.results.scoring import Answers, answers
+from keras_fc.vision.results.run_folder import (
+    CHECKPOINT,
+    LOG_FILE,
+    discard_training,
+    read_log,
+    write_json,
+)
+from keras_fc.vision.results.scoring import Outcomes, evaluate
 from keras_fc.vision.training.schedule import Log, Schedule, best, last_epoch
 
 # TensorFlow 1's, which Li and Maki used. Keras's 1e-7 lies inside the square root, where it
 # drowns gradients as small as those of their contraction.
 RMSPROP_EPSILON = 1e-10
-CHECKPOINT = "epoch-{epoch}.weights.h5"
 
 
 def make_optimizer(name: str, rate: Any, epsilon: float | None = None) -> keras.Optimizer:
@@ -49,12 +53,12 @@ def fit(
     folder: Path,
     batch_size: int,
     seed: int,
-    start: Answers | None = None,
+    start: Outcomes | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> dict[str, Any]:
     """Trains a model that gives probabilities, with its log and checkpoints in `folder`.
 
-    With `start`, its answers on the validation data, the model as it came is a candidate too.
+    With `start`, its outcomes on the validation data, the model as it came is a candidate too.
     Returns the best epoch with its scores, why training stopped, and its speed.
 
     Raises:
@@ -102,7 +106,7 @@ def fit(
             "finite, and were not saved. Lower the learning rate or the regularizers' strengths."
         )
     if last_epoch(log) and not keras.ops.convert_to_numpy(model.optimizer.iterations):
-        shutil.rmtree(folder)
+        discard_training(folder)
         raise FloatingPointError(
             "No training step was applied: every gradient overflowed in float16, so loss scaling "
             "skipped it. Give --precision float32."
@@ -155,7 +159,7 @@ class _Journal(keras.callbacks.Callback):
         row = {"epoch": epoch + 1, **{name: float(value) for name, value in logs.items()}}
         is_last = self.model.stop_training or self.schedule.seconds_left() <= 0
         if math.isfinite(row["loss"]) and (is_last or self.schedule.validates(epoch + 1)):
-            found = answers(self.model, self.validation)
+            found = evaluate(self.model, self.validation)
             # A ReLU can turn NaN into zero, and so hide it from the loss.
             is_finite = all(np.isfinite(weight).all() for weight in self.model.get_weights())
             row |= {
@@ -171,7 +175,7 @@ class _Journal(keras.callbacks.Callback):
             "seconds": time.monotonic() - self.began,
         }
         self.log.append(row)
-        write_json(self.folder / "log.json", self.log)
+        write_json(self.folder / LOG_FILE, self.log)
         needed = {_checkpoint(self.folder, kept) for kept in (epoch + 1, best(self.log)["epoch"])}
         for path in set(self.folder.glob(CHECKPOINT.format(epoch="*"))) - needed:
             path.unlink()

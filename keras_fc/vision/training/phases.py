@@ -1,103 +1,102 @@
-"""The two phases of a run: the head alone, and then the network."""
+"""The two phases of training: the head alone, and then the network."""
 
+import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from keras_fc.heads.solving import solve_head
-from keras_fc.vision.data import batches
 from keras_fc.vision.data.batches import Source
-from keras_fc.vision.results.run_folder import MODEL_FILE, read_log
-from keras_fc.vision.results.scoring import Answers, answers
-from keras_fc.vision.training import fitting
+from keras_fc.vision.data.image_sets import Sample, labels_of
+from keras_fc.vision.results.run_folder import read_log
+from keras_fc.vision.results.scoring import Outcomes
+from keras_fc.vision.training import fitting, heads
 from keras_fc.vision.training.backbones import has_attention
-from keras_fc.vision.training.network import Network
+from keras_fc.vision.training.features import FeatureStore
+from keras_fc.vision.training.heads import LinearHead
 from keras_fc.vision.training.schedule import Schedule
 
+# The peak for Adam and RMSprop, by the kind of network: for its last stage, and for all stages.
+LEARNING_RATES = {"convnet": (3e-4, 1e-4), "transformer": (1e-5, 1e-5), "vgg": (1e-5, 1e-5)}
+SGD_LEARNING_RATE = 1e-3
 # The steps to aim for, within these epochs. Fresh augmentation bears more than cached views do.
-CACHED_STEPS, AUGMENTED_STEPS = 640, 2000
+CACHED_STEPS, AUGMENTED_STEPS = 384, 2000
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 50
-MOST_VIEWS = 6
+MOST_VIEWS = 4
+# Fine-tuning mends about a quarter of a head's mistakes. Among fewer, that can't be told from luck.
+FEWEST_MISTAKES = 25
 
 
 class Phases:
-    """Trains a network. `began` is the `time.monotonic()` that its minutes count from."""
+    """Trains a network on three splits. Its minutes count from `began`, a `time.monotonic()`."""
 
-    def __init__(self, network: Network, output: Path, began: float) -> None:
-        self.network, self.settings = network, network.settings
-        self.output, self.began = output, began
-        self._is_transformer = has_attention(network.backbone.last_stage)
-        # Only cached stages have views. A transformer gains from fine-tuning on them.
-        self._averages_views = network.caches_stages and not self._is_transformer
+    def __init__(
+        self, pretrained: FeatureStore, splits: dict[str, list[Sample]], output: Path, began: float
+    ) -> None:
+        self.pretrained, self.splits, self.output, self.began = pretrained, splits, output, began
+        self.network, self.settings = pretrained.network, pretrained.network.settings
+        self.folder = output / "finetuning"
+
+    def reason_to_skip(self, error_rate: float) -> str | None:
+        """Says why the solved head, which errs at this rate, should stay as it is."""
+        settings = self.settings
+        if settings.head_epochs is not None or read_log(self.folder):
+            return None
+        if settings.epochs == 0:
+            return "no epochs were asked for"
+        mistakes = round(error_rate * len(self.splits["validation"]))
+        if settings.epochs is None and mistakes < FEWEST_MISTAKES:
+            return "the head makes too few mistakes for validation to show a gain"
+        return "testing needs the time that is left" if self._plan[0].seconds_left() <= 0 else None
 
     def train(
         self, regularize: Callable[[keras.Model], keras.Model], callbacks: Sequence[Any]
     ) -> dict[str, Any]:
-        """Leaves the best model in the output folder, and returns each phase's outcome."""
+        """Leaves the network with the weights that validate best. Returns each phase's outcome."""
         result: dict[str, Any] = {}
-        start = None
-        if self.settings.head_epochs is None:
-            start = self._solve_head()
-            result["head"] = {"val_accuracy": start.accuracy, "val_loss": start.loss}
-            print(f"The solved head: validation {start.accuracy:.2%} (loss {start.loss:.3f})")
-        elif self.settings.head_epochs:
+        start = self._solve_head() if self.settings.head_epochs is None else None
+        if self.settings.head_epochs:
             result["head"] = self._train_head(self.settings.head_epochs)
-        log = read_log(self.output / "finetuning")
-        is_saved = start is not None and not log
-        if is_saved:
-            self.network.classifier().save(self.output)
-            result["head"]["seconds"] = time.monotonic() - self.began
-            print(f"Saved a first {self.output / MODEL_FILE}, which `predict` can use", flush=True)
-
-        schedule, views = self._plan()
+        schedule, views = self._plan
+        if not (log := read_log(self.folder)) and schedule.epochs == 0:
+            return result | {"finetuning": {"epoch": 0, "stopped": "no epochs were asked for"}}
         if log and schedule.reason_to_stop(log):
             views = 1  # Only the best checkpoint is left to load.
-        if not log and (reason := self._reason_to_skip(schedule, start)):
-            print(f"No fine-tuning: {reason}.")
-            result["finetuning"] = {"epoch": 0, "stopped": reason}
-        else:
-            if start is not None and not log and views > 1 and self._averages_views:
-                better = self._solve_head_on_views(views, start)
-                is_saved, start = better is start, better
-            result["finetuning"] = found = self._fit(
-                regularize(self.network.model_to_finetune()),
-                self.settings.learning_rate or self._usual_rate(),
-                self.network.inputs("train", views),
-                self.network.inputs("validation"),
-                schedule=schedule,
-                folder=self.output / "finetuning",
-                start=start,
-                callbacks=callbacks,
-            )
-            kept = f"epoch {found['epoch']}" if found["epoch"] else "the solved head"
-            print(f"Stopped: {found['stopped']}. Validation chose {kept}.")
-        if not is_saved or result["finetuning"]["epoch"]:
-            self.network.classifier().save(self.output)
+        result["finetuning"] = self._fit(
+            regularize(self.network.model_to_finetune()),
+            self.settings.learning_rate or self._usual_learning_rate(),
+            self.network.inputs(self.splits["train"], views),
+            self.network.inputs(self.splits["validation"]),
+            schedule=schedule,
+            folder=self.folder,
+            start=start,
+            callbacks=callbacks,
+        )
         return result
 
-    def _solve_head(self, views: int = 1) -> Answers:
-        """Returns the solved head's answers on the validation split."""
-        network, head = self.network, self.network.head
-        model = network.head_on_features()
-        features = _for_solver(network.features("train", views), head.units)
-        solved = solve_head(features, exclusive=True)
-        head.set_weights([solved.kernel, solved.bias])
-        return answers(model, network.features("validation"))
+    def final_head(self, tuned: FeatureStore) -> LinearHead:
+        """Returns the head that was trained, plus one on a convnet's early stages."""
+        own = LinearHead(*self.network.head.get_weights())
+        if not (width := self.network.early_width):
+            return own
+        train, validation = self.splits["train"], self.splits["validation"]
+        early = heads.solved(tuned.head_inputs(train)[:, :width], labels_of(train), len(own.bias))
+        held_out = tuned.head_inputs(validation), labels_of(validation)
+        return heads.side_by_side([early, own], *held_out)
 
-    def _solve_head_on_views(self, views: int, first: Answers) -> Answers:
-        """Leaves the better of the first head and a new one, and returns its answers."""
-        weights = self.network.head.get_weights()
-        second = self._solve_head(views)
-        print(f"Solved on {views} views: validation {second.accuracy:.2%} (loss {second.loss:.3f})")
-        if (second.accuracy, -second.loss) > (first.accuracy, -first.loss):
-            return second
-        self.network.head.set_weights(weights)
-        return first
+    def _solve_head(self) -> Outcomes:
+        """Returns how the solved head does on the validation split."""
+        network = self.network
+        train, validation = (
+            (self.pretrained.pooled(samples)[:, network.early_width :], labels_of(samples))
+            for samples in (self.splits["train"], self.splits["validation"])
+        )
+        head = heads.solved(*train, network.head.units)
+        network.head_on_features().set_weights(head)
+        return head.outcomes(*validation)
 
     def _train_head(self, epochs: int) -> dict[str, Any]:
         """Trains the head by gradient, with no regularizer."""
@@ -107,8 +106,8 @@ class Phases:
         return self._fit(
             model,
             settings.head_learning_rate,
-            source("train", 2),
-            source("validation"),
+            source(self.splits["train"], 2),
+            source(self.splits["validation"]),
             schedule=Schedule(epochs, deadline=self.began + 60 * settings.minutes),
             folder=self.output / "head",
         )
@@ -121,61 +120,39 @@ class Phases:
         options |= {"batch_size": settings.batch_size, "seed": settings.seed}
         return fitting.fit(model, optimizer, train, validation, **options)
 
+    @functools.cached_property
     def _plan(self) -> tuple[Schedule, int]:
-        """Returns the schedule of fine-tuning, and the views to cache of each image."""
+        """The schedule of fine-tuning, and the views to cache of each image."""
         settings, network = self.settings, self.network
-        sizes = {split: len(samples) for split, samples in network.data.splits.items()}
+        train = len(self.splits["train"])
         deadline, views = math.inf, MOST_VIEWS
         if math.isfinite(settings.minutes):
             seconds = network.seconds_per_image()
-            # The last validation and the test are part of the time.
-            validated = sizes["validation"] * (0.5 if network.caches_stages else 1)
-            deadline = self.began + 60 * settings.minutes - seconds * (validated + sizes["test"])
-            # Further views may take a quarter of what is left.
-            views = 1 + int((deadline - time.monotonic()) / 4 / (seconds * sizes["train"]))
+            # Afterwards every image passes once more, though a cached one only the last stage.
+            tested = len(network.data.splits.get("test", ()))
+            others = len(network.data.samples) - tested + len(self.splits["validation"])
+            passes = tested + others * (0.3 if network.caches_stages else 1)
+            deadline = self.began + 60 * settings.minutes - seconds * passes
+            # Further views may take a third of what is left.
+            views = 1 + int((deadline - time.monotonic()) / 3 / (seconds * train))
         steps = CACHED_STEPS if network.caches_stages else AUGMENTED_STEPS
         if (epochs := settings.epochs) is None:
-            epochs = math.ceil(steps / math.ceil(sizes["train"] / settings.batch_size))
+            epochs = math.ceil(steps / math.ceil(train / settings.batch_size))
             epochs = min(max(epochs, FEWEST_EPOCHS), MOST_EPOCHS)
         if settings.paper:
             return Schedule(epochs, deadline=deadline), 2
         schedule = Schedule(
             epochs,
-            validations=10,
+            validations=4 if network.caches_stages else 10,
             decays=True,
             stops_early=settings.epochs is None,
             deadline=deadline,
         )
         return schedule, max(1, min(views, MOST_VIEWS, epochs, network.views_with_room))
 
-    def _reason_to_skip(self, schedule: Schedule, start: Answers | None) -> str | None:
-        if schedule.epochs == 0:
-            return "no epochs were asked for"
-        if start is None:
-            return None
-        # With no mistake among a few images the head may still be poor, hence the one more.
-        mistakes = np.count_nonzero(~start.is_right)
-        if schedule.stops_early and mistakes < 10 and mistakes + 1 <= len(start.labels) / 100:
-            return "the head makes too few mistakes for validation to show a gain"
-        return "testing needs the time that is left" if schedule.seconds_left() <= 0 else None
-
-    def _usual_rate(self) -> float:
+    def _usual_learning_rate(self) -> float:
         if self.settings.optimizer == "sgd":
-            return 1e-3
-        # A solved head leaves little gradient, which Adam scales up: 1e-4 undoes what it found.
-        # Transformers, and VGG's wide dense layers, are usually fine-tuned more gently.
-        is_delicate = self.settings.is_vgg or self._is_transformer
-        return 2e-5 if self.network.last_stage_only and not is_delicate else 1e-5
-
-
-def _for_solver(features: Source, classes: int) -> Iterator[tuple[Any, Any, Any]]:
-    """Yields each image's mean over its views. Apart, they would leak into its held-out answer."""
-    views = [batches.Batches(features, 256, view=view) for view in range(features.views)]
-    for index in range(len(views[0])):
-        inputs, (labels, *_) = zip(*(view[index] for view in views), strict=True)
-        x = np.mean(inputs, axis=0)
-        if not np.isfinite(x).all():
-            raise FloatingPointError(
-                "The features are not finite. Check the weights, or give --precision float32."
-            )
-        yield x, keras.utils.to_categorical(labels, classes), np.ones(len(labels))
+            return SGD_LEARNING_RATE
+        kind = "transformer" if has_attention(self.network.backbone.last_stage) else "convnet"
+        last_stage, all_stages = LEARNING_RATES["vgg" if self.settings.is_vgg else kind]
+        return last_stage if self.network.last_stage_only else all_stages
