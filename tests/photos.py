@@ -20,7 +20,9 @@ def write_classes(folder, count=7, first_seed=0):
     for name, colour in CLASSES.items():
         (folder / name).mkdir(parents=True)
         for index in range(count):
-            picture(colour, first_seed + index).save(folder / name / f"photo {index}.png")
+            # Their brightness varies, or a class would be the near copies of one picture.
+            shade = np.add(colour, 9 * ((first_seed + index) % 7) - 27)
+            picture(shade, first_seed + index).save(folder / name / f"photo {index}.png")
     return folder
 
 

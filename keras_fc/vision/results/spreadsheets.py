@@ -4,13 +4,13 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 
 def write_row(file: TextIO, cells: Sequence[Path | str | float]) -> None:
     row = [f"{cell:.6f}" if isinstance(cell, float) else _as_text(cell) for cell in cells]
     # With these line ends a carriage return would be left bare, and so break the row in two.
-    quoting = csv.QUOTE_ALL if "\r" in "".join(row) else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if "\r" in "".join(row) else csv.QUOTE_MINIMAL
     csv.writer(file, lineterminator="\n", quoting=quoting).writerow(row)
 
 
