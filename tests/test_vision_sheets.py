@@ -58,11 +58,29 @@ def test_each_way_to_write_a_sheet_lists_the_same_files(content, root):
 def test_any_label_survives_any_usual_dialect(seed, root):
     rng = random.Random(seed)
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
-    words = ["猫", "ёж", "Größe", "a,b", "a;b", '5"', "=A1", "007", "two\nlines", "🌻", "é"]
+    words = [
+        "猫",
+        "袋旱暗辜",
+        "ёж",
+        "Größe",
+        "a,b",
+        "a;b",
+        '5"',
+        "=A1",
+        "007",
+        "two\nlines",
+        "🌻",
+        "é",
+    ]
     expected = [(name, " ".join(rng.sample(words, 2))) for name, _ in ROWS]
     with open(root / "labels.csv", "w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=rng.choice(",;\t")).writerows([("file", "label"), *expected])
     assert rows(list_images(root / "labels.csv")) == expected
+
+
+def test_a_few_chinese_labels_are_not_taken_for_another_encoding(root):
+    content = "file,label,group\n001.jpg,袋旱暗辜,g1\nc.png,red oak,g2\n"
+    assert listed(root, content).class_names == ["red oak", "袋旱暗辜"]
 
 
 def test_another_encoding_is_an_option(root):
@@ -134,6 +152,7 @@ def test_what_a_sheet_leaves_out_is_counted(root):
         ("", {}, "--file-column"),
         ("001.jpg,a\nc.png,b\n", {}, "--file-column"),
         ("file,x,y\n001.jpg,a,b\n", {}, r"--label-column. Received: \['file', 'x', 'y'\]"),
+        ("file,x,y\n001.jpg,1,0\nc.png,#N/A,1\n", {}, "only 0 and 1 .* '#N/A'"),
         (CLEAN, {"group_column": "site"}, "the column 'site'"),
         (CLEAN + "c.png,red,dark\n", {}, "Row 5 .* more cells"),
         ("file,label,set\nc.png,a,monday\n", {}, "Row 2 .* 'monday'"),

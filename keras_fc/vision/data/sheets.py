@@ -4,12 +4,12 @@ import collections
 import csv
 import functools
 import io
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-import charset_normalizer
 import openpyxl
 
 from keras_fc.vision.data.decoding import IMAGE_SUFFIXES
@@ -117,7 +117,12 @@ class _Table:
             self.columns["label"] = others[0]
         elif "label" not in self.columns:
             marks = {cells[i] for _, cells in self.rows for i in others}
-            if not others or marks - {"0", "1", "0.0", "1.0", ""}:
+            if (strays := marks - {"0", "1", "0.0", "1.0", ""}) and {"0", "1"} <= marks:
+                raise DataError(
+                    f"{sheet} must have a --label-column, or else only 0 and 1 in a column for "
+                    f"each class. Received: {min(strays)!r} under {self.header}"
+                )
+            if strays or not others:
                 raise self._lacks("label", self.header)
             self.one_hot = others
 
@@ -188,15 +193,18 @@ def _readings(sheet: Path, encoding: str | None) -> Iterator[list[list[str]]]:
             for page in openpyxl.load_workbook(io.BytesIO(content), data_only=True):
                 yield [["" if cell is None else str(cell) for cell in row] for row in page.values]
             return
-        encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-        text = charset_normalizer.from_bytes(content, cp_isolation=encodings).best()
-        if text is None:
-            raise ValueError(f"it is not text in {encodings}. Save it as UTF-8, or give --encoding")
+        try:  # JSON's rule tells UTF-8, UTF-16 and UTF-32 apart, with or without their mark.
+            text = content.decode(encoding or json.detect_encoding(content))
+        except UnicodeDecodeError:
+            text = content.decode(encoding or "cp1252")  # Excel's plain "CSV" in the West.
         for separator in ",;\t|":
-            lines = io.StringIO(str(text), newline="")
+            lines = io.StringIO(text, newline="")
             yield list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except Exception as error:  # A damaged workbook raises errors of many kinds.
-        raise DataError(f"The sheet {sheet} can't be read as CSV or .xlsx: {error}") from error
+        raise DataError(
+            f"The sheet {sheet} can't be read as CSV or .xlsx: {error}. Save it as CSV in UTF-8, "
+            "or give its --encoding."
+        ) from error
 
 
 class _FileFinder:

@@ -20,7 +20,7 @@ from keras_fc.vision.errors import DataError
 from keras_fc.vision.progress import progress
 from keras_fc.vision.results.accelerating import skip_unused_tokens
 from keras_fc.vision.results.export_formats import FORMATS, INPUT, ONNX, LiteRT
-from keras_fc.vision.results.run_folder import Classifier
+from keras_fc.vision.results.run_folder import Classifier, recorded_photos
 
 EXPORT_HELP = """Write the model and its class names as one file, and check it against the model.
 It is quantized to a quarter of the size if that changes under 1% of its predictions."""
@@ -223,7 +223,3 @@ def _instructions(classifier: Classifier, writer: LiteRT | ONNX) -> str:
     if preparation.levels:
         lines.append("Over 8 bits: map {:g} to 0 and {:g} to 255".format(*preparation.levels))
     return "\n".join(lines)
-
-
-def recorded_photos(folder: Path) -> dict[str, list[Path]]:
-    return {}
