@@ -24,7 +24,6 @@ from benchmarks import (
 from benchmarks.accuracy import GROUPS
 from benchmarks.markdown_tables import table
 from benchmarks.methods import PLAIN, RECIPE
-from benchmarks.networks import nothing
 from benchmarks.runner import SEEDS, Runner
 from benchmarks.workloads import FAMILIES, TABLES, WORKLOADS
 
@@ -141,9 +140,6 @@ def settings_table(rows: Rows) -> str:
 def _test(
     row: Runner, method: str, score: str = "error", seeds: Sequence[int] = SEEDS
 ) -> np.ndarray:
-    if method == "recipe,without=anchor" and row.workload.network is not nothing:
-        # The anchor holds only a head that trains alone.
-        method = method if row.workload.head_steps else "recipe"
     return records.values([row.record(row.method(method), seed) for seed in seeds], f"test_{score}")
 
 

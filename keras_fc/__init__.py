@@ -8,7 +8,7 @@ from keras_fc.extraction import feature_extractor
 from keras_fc.head_fitting import fit_head
 from keras_fc.model.regularized_model import RegularizedModel
 from keras_fc.model.stripping import strip
-from keras_fc.parts.feature_contraction import FeatureContraction
+from keras_fc.parts.contraction import FeatureContraction
 from keras_fc.parts.label_consistent import LabelConsistent
 from keras_fc.recipe import recipe
 from keras_fc.regularizing import regularize

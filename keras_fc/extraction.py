@@ -7,12 +7,12 @@ import keras
 from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature, read_features
 from keras_fc.features.network import Network
-from keras_fc.model import migration
+from keras_fc.model import saving
 from keras_fc.model.regularized_model import RegularizedModel
 from keras_fc.model.stand_in import StandIn, check_model, load_inner_model
 from keras_fc.numerics import Tensor
-from keras_fc.parts import Part
 from keras_fc.parts.inside import as_part, regularizers_inside
+from keras_fc.parts.part import Part, overrides
 
 
 def feature_extractor(
@@ -43,7 +43,7 @@ def feature_extractor(
         parts, model = list(model.parts), model.model
     else:
         parts = [as_part(*found) for found in regularizers_inside(model)]
-    part = _choose([p for p in parts if p.overrides("loss") and len(p.features) == 1], layer)
+    part = _choose([p for p in parts if overrides(p, "loss") and len(p.features) == 1], layer)
     if part is None:
         return FeatureExtractor(model, Network(model).feature(layer))
     return FeatureExtractor(model, part.features[0], _mapping(part) if transformed else None)
@@ -104,6 +104,6 @@ class FeatureExtractor(StandIn):
         if config["mapping"] == "layer":
             mapping = feature.layer
         else:
-            saved = config["mapping"] and migration.upgraded_loss(config["mapping"])
+            saved = config["mapping"] and saving.upgraded_loss(config["mapping"])
             mapping = keras.saving.deserialize_keras_object(saved, custom_objects)
         return cls(model, feature, mapping, name=config["name"])

@@ -6,15 +6,15 @@ from typing import Any
 import keras
 
 from keras_fc import jax_state
+from keras_fc.data.run import Run
+from keras_fc.data.task import Task
+from keras_fc.data.training_data import TrainingData
 from keras_fc.features.network import Network
 from keras_fc.features.outputs import ClassifierOutput
 from keras_fc.heads import fitting
 from keras_fc.heads.solving import Head
 from keras_fc.model.regularized_model import RegularizedModel
-from keras_fc.model.run import Run
 from keras_fc.model.stand_in import StandIn, check_model, preprocessed
-from keras_fc.model.task import Task
-from keras_fc.model.training_data import TrainingData
 
 
 def fit_head(
@@ -31,22 +31,22 @@ def fit_head(
     """Replaces the head's weights with a solution for this data, from one inference pass.
 
     The head is the last Dense layer or 1×1 convolution. The solution is a blend of a ridge head
-    and a logistic one, whose penalties and temperature come from held-out answers on the same
+    and a logistic one, whose penalties and temperature come from cross-validation on the same
     data. Memory is bounded however long the data is. No other weight changes.
 
     Args:
         model: A built classifier, plain or regularized. If it is compiled, its loss says whether
             the classes exclude one another, and which label to ignore.
-        x: Inputs, or a stream of batches, as `fit` takes them.
+        x: Inputs, a data set or a generator, as `fit` takes them.
         y: Class ids, or one-hot, soft or multi-hot labels.
         sample_weight: One weight a sample.
         class_weight: One weight a class, as for `fit`.
         batch_size: The number of samples to run at once, for arrays.
-        steps: The number of batches to read from a stream that has no end.
+        steps: The number of batches to read from data that has no end.
         output: The name or position of the classifier's output, where there are several.
 
     Returns:
-        The `kernel` and `bias`, the number of `samples`, and the held-out `error` and `log_loss`.
+        The `kernel`, `bias`, number of `samples`, and cross-validated `error` and `log_loss`.
 
     Example:
 
@@ -69,9 +69,9 @@ def fit_head(
     task = Task(ClassifierOutput.of(net, output), getattr(model, "loss", None))
     options = {"sample_weight": sample_weight, "class_weight": class_weight}
     data = _Feeder(net).fit(x, y, batch_size=batch_size, steps_per_epoch=steps, **options)
-    run = Run(model, task, data)
+    run = Run(model, net, task, data)
     head, _, _ = fitting.solve(run, head_input)
-    fitting.assign(head_input.layer, *run.agreed((head.kernel, head.bias)))
+    fitting.assign(head_input.layer, *run.broadcast((head.kernel, head.bias)))
     return head
 
 

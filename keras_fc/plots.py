@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 
+from keras_fc.data.task import Task
+from keras_fc.diagnostics import Probe, check_samples, class_shares
 from keras_fc.extraction import feature_extractor
 from keras_fc.features.outputs import ClassifierOutput
-from keras_fc.model.task import Task
-from keras_fc.probe import Probe, check_samples, class_shares
 
 Histories = Mapping[str, keras.callbacks.History | Mapping[str, Sequence[float]]]
 

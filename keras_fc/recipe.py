@@ -1,6 +1,6 @@
 """The parts that `regularize(model)` applies."""
 
-from keras_fc.parts import AdaptiveConsistency, Anchor, Noise, Part, SolvedHead
+from keras_fc.parts import AdaptiveConsistency, AdaptiveContraction, Noise, Part, SolvedHead
 
 
 def recipe() -> list[Part]:
@@ -9,6 +9,6 @@ def recipe() -> list[Part]:
     Example:
 
     >>> [part.name for part in keras_fc.recipe()]
-    ['solved_head', 'anchor', 'consistency', 'noise']
+    ['solved_head', 'adaptive_contraction', 'consistency', 'noise']
     """
-    return [SolvedHead(), Anchor(), AdaptiveConsistency(), Noise()]
+    return [SolvedHead(), AdaptiveContraction(), AdaptiveConsistency(), Noise()]

@@ -9,7 +9,7 @@ import support
 @pytest.mark.parametrize(
     ("category", "module"),
     [
-        (DeprecationWarning, "keras_fc.labels"),
+        (DeprecationWarning, "keras_fc.numerics"),
         (PendingDeprecationWarning, "benchmarks.training"),
         (FutureWarning, "mnist"),
         # These two blame themselves for a deprecated argument, and not their caller.

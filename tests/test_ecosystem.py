@@ -92,7 +92,7 @@ def test_a_hub_task_is_itself_through_the_wrapper(photos, tmp_path):
     model.backbone.trainable = False
     assert len(model.trainable_weights) == len(task.trainable_weights) == 2
     support.compiled(model, optimizer=keras.optimizers.SGD(0.0))
-    assert "anchor_loss" in model.fit(photos, y, 4, 2, verbose=0).history
+    assert "consistency_loss" in model.fit(photos, y, 4, 2, verbose=0).history
     expected = task.predict(photos, verbose=0)
 
     solved = hub_classifier()

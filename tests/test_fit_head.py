@@ -11,8 +11,8 @@ from networks import functional
 from support import compiled, fit, learnable, numpy
 
 import keras_fc
+from keras_fc.data import training_data
 from keras_fc.heads.solving import solve_head
-from keras_fc.model import training_data
 from keras_fc.parts import SolvedHead
 
 X, Y = learnable(48)
@@ -41,13 +41,9 @@ def generated(batches):
         yield x, y
 
 
-@pytest.mark.parametrize(
-    "kind", ["arrays", "chunks", "generator", "PyDataset", "tf.data", "DataLoader"]
-)
-def test_any_form_of_data(kind, monkeypatch):
-    if kind == "chunks":
-        monkeypatch.setattr(training_data, "_CHUNK", 20)
-    if kind in ("arrays", "chunks"):
+@pytest.mark.parametrize("kind", ["arrays", "generator", "PyDataset", "tf.data", "DataLoader"])
+def test_any_form_of_data(kind):
+    if kind == "arrays":
         data = X, Y
     else:
         data = [
@@ -209,6 +205,55 @@ def test_no_head_is_solved_on_a_share_of_a_stream_that_lacks_a_class():
     before = (net := classifier()).get_weights()
     fit(unmoving(net), stream, steps_per_epoch=3, epochs=2)
     np.testing.assert_equal(net.get_weights(), before)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(np.argsort(Y), {"validation_split": 0.4}), (np.unique(Y, return_index=True)[1], {})],
+    ids=["a hidden class", "one sample a class"],
+)
+def test_a_solution_that_cannot_be_trusted_is_not_used(rows, options):
+    before = (net := classifier()).get_weights()
+    fit(unmoving(net), X[rows], Y[rows], **options)
+    np.testing.assert_equal(net.get_weights(), before)
+
+
+KERNEL = np.random.default_rng(0).uniform(-0.7, 0.7, (7, 3)).astype("float32")
+
+
+@pytest.mark.parametrize(
+    "initializer", [keras.initializers.Constant(KERNEL), lambda shape, dtype: KERNEL]
+)
+def test_a_head_that_is_given_as_an_initializer_is_left_alone(initializer):
+    fit(unmoving(net := classifier(kernel_initializer=initializer)), X, Y)
+    np.testing.assert_array_equal(net.get_weights()[2], KERNEL)
+
+
+def test_the_heads_own_penalty_shrinks_the_solution():
+    net = classifier(kernel_regularizer=keras.regularizers.L2(0.1))
+    full = keras_fc.fit_head(keras_fc.strip(net), X, Y)
+    share = (full.prior_log_loss - full.log_loss) / (2 * 0.1 * np.sum(full.kernel**2))
+    assert 0 < share < 0.5
+    fit(unmoving(net), X, Y)
+    np.testing.assert_allclose(net.get_weights()[2], share * full.kernel, atol=1e-3)
+
+
+@pytest.mark.release
+def test_a_data_loader_that_reads_once_trains_as_it_does_the_plain_model():
+    torch = pytest.importorskip("torch")
+
+    class Once(torch.utils.data.IterableDataset):
+        def __init__(self):
+            self.batches = iter(support.batches(X, Y, 8))
+
+        def __iter__(self):
+            return self.batches
+
+    steps = []
+    for model in (compiled(classifier()), unmoving(classifier())):
+        fit(model, torch.utils.data.DataLoader(Once(), batch_size=None))
+        steps.append(int(numpy(model.optimizer.iterations)))
+    assert steps[0] == steps[1] > 0
 
 
 def test_a_large_solution_is_drawn_in_where_earlier_layers_train():

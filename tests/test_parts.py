@@ -46,6 +46,23 @@ class Everything(Part):
         run.model.get_layer("head").bias.assign(np.zeros(3))
 
 
+@keras.saving.register_keras_serializable("tests")
+class DecayToStart(Part):
+    """Needs no feature, only the model's weights."""
+
+    def listen(self, network):
+        return []
+
+    def build(self, input_shape):
+        kernel = self.network.model.get_layer("fc").kernel
+        self.start = self.add_state("start", kernel.shape)
+        self.start.assign(kernel)
+
+    def loss(self, batch):
+        offsets = self.network.model.get_layer("fc").kernel - self.start
+        return self.strength_weight * ops.sum(offsets**2)
+
+
 @pytest.mark.release
 def test_each_method_of_a_part_acts_where_it_should(tmp_path):
     net, part = support.plain_net(), Everything(2.0, strength=0.5)
@@ -69,6 +86,74 @@ def test_each_method_of_a_part_acts_where_it_should(tmp_path):
     model.save(tmp_path / "model.keras")
     (loaded,) = keras.models.load_model(tmp_path / "model.keras").parts
     assert (loaded.factor, loaded.strength, numpy(loaded.total)) == (2.0, 0.25, 12)
+
+
+@pytest.mark.release
+def test_a_part_on_the_models_weights_trains_and_loads(tmp_path):
+    net, plain = support.plain_net(), compiled(support.plain_net())
+    start = net.get_weights()[0]
+    model = compiled(keras_fc.regularize(net, parts=[DecayToStart(strength=2.0)]))
+    fit(model, X, Y)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    plain.set_weights(before := net.get_weights())
+    fit(plain, X, Y)
+    expected = plain.get_weights()[0] - support.LEARNING_RATE * 4 * (before[0] - start)
+    for trained in (model, loaded):
+        fit(trained, X, Y)
+        np.testing.assert_allclose(trained.get_weights()[0], expected, atol=1e-6)
+
+
+@pytest.mark.release
+def test_the_end_of_fit_comes_after_early_stopping_and_can_read_any_number_of_classes():
+    class Reads(Part):
+        def on_fit_end(self, run):
+            (self.samples,) = run.read(self.features, run.task.space)
+            run.model.get_layer("head").bias.assign(np.arange(3.0))
+
+    net, part, seen = support.plain_net(), Reads(), []
+    keep = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: seen.append(keep.model.get_weights())
+    )
+    stop = keras.callbacks.EarlyStopping("loss", mode="max", patience=1, restore_best_weights=True)
+    fit(compiled(keras_fc.regularize(net, parts=[part])), X, Y, epochs=5, callbacks=[keep, stop])
+    (w1, b1, *_), _ = seen
+    np.testing.assert_allclose(part.samples.features[0], np.maximum(X @ w1 + b1, 0), atol=1e-6)
+    np.testing.assert_array_equal(part.samples.probabilities, np.eye(3)[Y])
+    np.testing.assert_array_equal(net.get_weights()[-1], np.arange(3))
+
+
+def test_a_transform_acts_after_a_frozen_backbone():
+    class Zeroes(Part):
+        def transform(self, value, index):
+            return 0 * value
+
+    net = support.plain_net()
+    net.get_layer("fc").trainable = False
+    kernel = net.get_weights()[2]
+    history = fit(compiled(keras_fc.regularize(net, parts=[Zeroes()])), X, Y)
+    assert history["loss"] == pytest.approx([np.log(3)])
+    np.testing.assert_array_equal(net.get_weights()[2], kernel)
+
+
+def test_a_renamed_part_keeps_its_state_and_any_other_is_told_of_the_loss(tmp_path):
+    model = compiled(keras_fc.regularize(support.plain_net(), parts=[Everything(strength=0.5)]))
+    fit(model, X, Y)
+    compiled(model).save_weights(path := tmp_path / "a.weights.h5")
+    renamed = type("Renamed", (Everything,), {})(strength=0.1)
+    with pytest.warns(UserWarning, match="class `Everything`.* loaded into its `Renamed`"):
+        compiled(keras_fc.regularize(support.plain_net(), parts=[renamed])).load_weights(path)
+    assert (renamed.strength, numpy(renamed.total)) == (0.5, 12)
+    other = DecayToStart(strength=0.1)
+    with pytest.warns(UserWarning, match="class `Everything`.* not loaded"):
+        compiled(keras_fc.regularize(support.plain_net(), parts=[other])).load_weights(path)
+    assert other.strength == 0.1
+
+
+def test_the_manual_lists_every_public_name_of_a_part():
+    page = (support.ROOT / "docs" / "parts.md").read_text(encoding="utf-8")
+    names = {*dir(Part()), *Part.__annotations__} - set(dir(keras.Layer()))
+    assert {name for name in names if name[0] != "_" and f"`{name}" not in page} == set()
 
 
 def test_a_loss_is_a_pure_function_of_the_batch_and_the_state():

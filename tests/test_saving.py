@@ -126,6 +126,36 @@ def test_a_checkpoint_of_format_3_opens_in_the_same_line_of_code_today(name, opt
     np.testing.assert_equal(model.model.get_weights(), saved.model.get_weights())
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "path",
+    sorted(Path(__file__).parent.glob("saved_models/format_4/frozen/*.json")),
+    ids=lambda path: path.stem,
+)
+def test_files_that_hold_an_anchor_open_without_it_and_train_on(path):
+    record, (x, y) = json.loads(path.read_text()), support.learnable()
+    net = support.plain_net()
+    net.get_layer("fc").trainable = False
+    models = [with_adam(keras_fc.regularize(net))]
+    models[0].optimizer.build(net.trainable_variables)
+    models[0].load_weights(path.with_suffix(".weights.h5"))
+    if release(path.stem.partition("keras")[2]) <= release(keras.version()):
+        models.append(keras.models.load_model(path.with_suffix(".keras")))
+        assert [part.name for part in models[1].parts] == ["solved_head", "consistency", "noise"]
+    for model in models:
+        model.jit_compile = support.BACKEND == "jax"
+        found = {
+            "logits": model(x[:4]),
+            "codes": keras_fc.feature_extractor(model)(x[:4]),
+            "iterations": model.optimizer.iterations,
+            "last_moment": model.optimizer.variables[-1],
+        }
+        for name, expected in record.items():
+            np.testing.assert_allclose(support.numpy(found[name]), expected, atol=1e-5)
+        fit(model, x, (y + 1) % 3)
+        assert np.abs(support.numpy(model(x[:4])) - record["logits"]).max() > 0.01
+
+
 def test_an_extractor_of_format_3_opens_whole():
     (path,) = Path(__file__).parent.glob("saved_models/format_3/extractors/*.keras")
     codes = keras.models.load_model(path)(support.data()[0])

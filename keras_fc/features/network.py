@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from keras_fc.data.labels import not_a_classifier
 from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature
 from keras_fc.features.outputs import ClassifierOutput
 from keras_fc.features.tracing import Call, Trace
-from keras_fc.labels import not_a_classifier
 from keras_fc.numerics import is_vector
 
 _CONVOLUTIONS = (layers.Conv1D, layers.Conv2D, layers.Conv3D)
@@ -36,7 +36,7 @@ _MOST_CANDIDATES = 30
 
 
 class Network:
-    """Tells a part where the features of a model are. One dry run answers all questions."""
+    """Finds the features of `model`, from one symbolic run of it."""
 
     def __init__(self, model: keras.Model, output: str | int | None = None) -> None:
         self.model = model

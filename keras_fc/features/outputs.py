@@ -1,4 +1,4 @@
-"""Finding the classifier's share of a model's outputs, labels, weights and losses."""
+"""Picking the classification output among a model's outputs, labels, weights and losses."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -1,13 +1,13 @@
-"""Feeds the solver from a Keras model, and puts its answer into the head."""
+"""Feeds the solver from a Keras model, and assigns its solution to the head."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import keras
 import numpy as np
 
+from keras_fc.data.run import Run, Samples
+from keras_fc.data.task import Task
 from keras_fc.features.feature import Feature
 from keras_fc.heads.solving import Head, solve_head
 from keras_fc.numerics import as_array
@@ -23,18 +23,15 @@ def has_plain_weights(layer: keras.Layer) -> bool:
     return is_plain and not layer.quantization_mode and len(layer.weights) == 1 + layer.use_bias
 
 
-def solve(run: Any, head_input: Feature) -> tuple[Head, np.ndarray, np.ndarray]:
-    """Returns the head for the training data of `run`, and two facts about its classes.
-
-    They are the logits of their shares, and their total weights.
-    """
+def solve(run: Run, head_input: Feature) -> tuple[Head, np.ndarray, np.ndarray]:
+    """Returns the solved head, the logits of the class frequencies, and each class's weight."""
     layer = head_input.layer
     if not has_plain_weights(layer):
         raise UnsolvableError(
             f"The head's kernel must have no LoRA or quantization. Received: layer {layer.name!r}"
         )
     width = layer.kernel.shape[-1]
-    stream = run.read([head_input], dataclasses.replace(run.task.space, num_classes=max(width, 2)))
+    stream = run.read([head_input], run.task.space.with_classes(max(width, 2)))
     if (first := next(stream, None)) is None:
         raise UnsolvableError("A head is solved on at least one sample. Received: none")
     exclusive = _is_exclusive(first, layer, run.task)
@@ -54,8 +51,14 @@ def assign(layer: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> None:
         layer.bias.assign(bias)
 
 
+def logits_of(layer: keras.Layer, features: np.ndarray) -> np.ndarray:
+    """Returns a head's logits for `(n, d)` features."""
+    logits = features @ as_array(layer.kernel).astype("float32").reshape(features.shape[1], -1)
+    return logits + as_array(layer.bias).astype("float32") if layer.use_bias else logits
+
+
 def _batches(
-    stream: Iterable[Any], width: int, exclusive: bool, counts: np.ndarray
+    stream: Iterable[Samples], width: int, exclusive: bool, counts: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     for (features,), _, targets, weights in stream:
         features, targets = _rows(features), np.clip(targets[:, -width:], 0, 1)
@@ -75,28 +78,26 @@ def _batches(
         )
 
 
-def _is_exclusive(samples: Any, layer: keras.Layer, task: Any) -> bool:
+def _is_exclusive(samples: Samples, layer: keras.Layer, task: Task) -> bool:
     """Tells a softmax from sigmoids, by what the model makes of the head's logits."""
-    features, outputs = _rows(samples.features[0]), _rows(samples.outputs)
-    logits = features @ as_array(layer.kernel).astype("float32").reshape(features.shape[1], -1)
-    logits += as_array(layer.bias).astype("float32") if layer.use_bias else 0
+    logits, outputs = logits_of(layer, _rows(samples.features[0])), _rows(samples.outputs)
     log_softmax = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
     def gives(expected: np.ndarray) -> bool:
         margin = 0.05 * np.ptp(expected)  # For 16-bit arithmetic.
         return outputs.shape == expected.shape and np.allclose(outputs, expected, 0.01, margin)
 
-    has_rivals = logits.shape[1] > 1
+    has_several = logits.shape[1] > 1
     is_sigmoid = gives(np.exp(-np.logaddexp(0, -logits)))
-    if has_rivals and not (is_sigmoid and task.is_binary) and gives(np.exp(log_softmax)):
+    if has_several and not (is_sigmoid and task.is_binary) and gives(np.exp(log_softmax)):
         return True
     if is_sigmoid:
         return False
     if gives(logits) and not task.space.may_be_regression:
         sums = samples.probabilities.sum(axis=1)[samples.weights > 0]
         is_one_class = np.allclose(sums, 1, atol=1e-3) or task.is_categorical
-        return has_rivals and not task.is_binary and is_one_class
-    if has_rivals and gives(log_softmax):
+        return has_several and not task.is_binary and is_one_class
+    if has_several and gives(log_softmax):
         return True
     raise UnsolvableError(
         "The model's output must be the head's logits under a classifier's loss, their softmax or "

@@ -1,4 +1,4 @@
-"""The callback that brings `fit`'s events to the parts, and their logs to the other callbacks."""
+"""The callback that calls the parts' hooks during `fit`, and adds their logs."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,22 +6,23 @@ from typing import Any
 
 import keras
 
+from keras_fc.data.run import Run
+from keras_fc.data.training_data import TrainingData
 from keras_fc.model.plan import Plan
-from keras_fc.model.run import Run
 
 
 class FitEvents(keras.callbacks.Callback):
     """Runs before all other callbacks."""
 
-    def __init__(self, plan: Plan, run: Run) -> None:
+    def __init__(self, plan: Plan, run: Run, data: TrainingData) -> None:
         super().__init__()
-        self._plan, self._run = plan, run
+        self._plan, self._run, self._data = plan, run, data
         self._has_begun = False
         self._epoch: int | None = None
 
     @contextlib.contextmanager
     def leading(self, callbacks: Any) -> Iterator[Any]:
-        """Yields the `callbacks` of `fit` with this one first."""
+        """Yields the `callbacks` of `fit` with this one first, and then ends the parts' run."""
         is_list = isinstance(callbacks, keras.callbacks.CallbackList)
         others = callbacks.callbacks if is_list else keras.tree.flatten(callbacks or [])
         names = [name for name in self._plan.logs.names if name.endswith("_loss")]
@@ -35,15 +36,17 @@ class FitEvents(keras.callbacks.Callback):
             yield callbacks if is_list else others
         finally:
             others.remove(self)
+        for part in self._plan.attached if self._has_begun else ():
+            part.on_fit_end(self._run)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
-        # Only now has every callback, `BackupAndRestore` among them, had its turn at the weights.
+        # Only now has every callback, such as `BackupAndRestore`, restored its weights.
         if not self._has_begun:
             self._has_begun, self._run.epochs = True, range(epoch, self._run.epochs.stop)
             for part in self._plan.attached:
                 part.on_fit_begin(self._run)
-            self._run.data.stop_looking_ahead()
+            self._data.stop_looking_ahead()
             self._plan.refreshed()
         self._run.model.make_train_function()  # Anew, if other parts are active now.
 

@@ -12,8 +12,9 @@ import keras
 import numpy as np
 
 from keras_fc import jax_state
-from keras_fc.labels import LabelSpace
-from keras_fc.model.task import Task
+from keras_fc.data.labels import LabelSpace
+from keras_fc.data.task import Task
+from keras_fc.data.training_data import is_arrays
 from keras_fc.numerics import KERAS_RELEASE, as_array
 
 _IS_JAX = keras.backend.backend() == "jax"
@@ -22,7 +23,7 @@ _STACKS_BATCHES = _IS_JAX and KERAS_RELEASE >= (3, 16)
 
 
 class LabelGuard:
-    """Checks arrays whole and streams batch by batch, and leaves the model whole on a failure."""
+    """Checks arrays at once and data sets batch by batch. A failure loses no weights."""
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
@@ -38,7 +39,7 @@ class LabelGuard:
             return
         if (labels := self.task.labels(y)) is None:
             raise ValueError(
-                "Label consistency needs labels: pass `y`, or a stream of `(x, y)` batches. "
+                "Label consistency needs labels: pass `y`, or data that yields `(x, y)`. "
                 "Received: y=None"
             )
         for array, space in itertools.product(_local_arrays(labels), self.spaces):
@@ -46,9 +47,10 @@ class LabelGuard:
 
     @contextlib.contextmanager
     def running(self, x: Any, y: Any) -> Iterator[Callable[[Any], Any]]:
-        """Guards one `fit` or its like, and yields a function to pass its streams through.
+        """Guards one call of `fit` or `evaluate`, and yields a function to wrap its data with.
 
-        Keras trips over text, or a change of shape, before a step. The labels then get the blame.
+        Keras fails on text labels, or a change of shape, before a step. Its error is then
+        replaced by one that names the labels.
         """
         if y is not None:
             self.check(y)
@@ -77,7 +79,7 @@ class LabelGuard:
             self._is_stream = was_stream
 
     def guarded(self, step: Callable) -> Callable:
-        """Returns a `train_function` or `test_function` that checks a stream's batches first."""
+        """Returns a `train_function` or `test_function` that checks each batch first."""
 
         def guarded_step(*args: Any) -> Any:
             *state, batches = args  # Only JAX passes the state.
@@ -146,11 +148,6 @@ class LabelGuard:
 def labels_of(batch: Any) -> Any:
     """Returns the `y` of a batch, or `None`."""
     return keras.utils.unpack_x_y_sample_weight(batch)[1]
-
-
-def is_arrays(x: Any) -> bool:
-    """Tells arrays, tables and structures of them from a stream of batches."""
-    return hasattr(x, "shape") or isinstance(x, list | tuple | dict)
 
 
 def _local_arrays(labels: Any) -> list[np.ndarray]:

@@ -6,22 +6,22 @@ import keras
 from keras import ops
 
 from keras_fc.numerics import Tensor
-from keras_fc.parts.part import Part
+from keras_fc.parts.part import Part, overrides
 
 
 def log_names(parts: Sequence[Part], training: bool) -> list[str]:
     """Returns what a model with these parts logs, besides Keras's own."""
     parts = [part for part in parts if training or not part.training_only]
-    names = ["task_loss", *(f"{part.name}_loss" for part in parts if part.overrides("loss"))]
+    names = ["task_loss", *(f"{part.name}_loss" for part in parts if overrides(part, "loss"))]
     if training:
         names += [f"{part.name}_{key}" for part in parts for key in part.log_names]
     return list(dict.fromkeys(names))
 
 
 class PackedLogs(keras.metrics.Metric):
-    """Sums all of them in one variable, which is read when an epoch or an evaluation ends.
+    """Sums the logged values in one variable, which is read when an epoch or evaluation ends.
 
-    A step returns none of them: each value that leaves a short step adds some percent to it.
+    A step does not return them, since each returned value slows a short step by some percent.
     """
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""What the steps of a regularized model work from, settled before they run."""
+"""Attaching parts to a model, and keeping track of those that its steps must run."""
 
 import contextlib
 from collections.abc import Sequence
@@ -7,17 +7,17 @@ from typing import Any
 import keras
 
 from keras_fc import jax_state
+from keras_fc.data.label_reader import Targets
+from keras_fc.data.labels import check_num_classes
+from keras_fc.data.task import Task
 from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
 from keras_fc.features.outputs import ClassifierOutput
-from keras_fc.labels import check_num_classes
-from keras_fc.model.frozen import FrozenSurvey
+from keras_fc.model.forward_pass import FrozenSurvey, label_space
 from keras_fc.model.label_guard import LabelGuard
 from keras_fc.model.logs import PackedLogs, log_names
-from keras_fc.model.task import Task
 from keras_fc.numerics import wide_dtype
 from keras_fc.parts.inside import as_part, regularizers_inside
-from keras_fc.parts.label_reader import Targets
 from keras_fc.parts.part import Part
 
 
@@ -35,8 +35,10 @@ def attach(
             "A part serves one model, once, since it has state. Make new ones, as each call of "
             f"`keras_fc.recipe()` does. Received: parts={[part.name for part in parts]}"
         )
-    parts = [*parts, *(needed for part in parts for needed in part.join(parts))]
+    parts = [*parts, *(needed for part in parts for needed in part.dependencies(parts))]
     network = Network(model, output)
+    for part in parts:
+        part.network = network
     features = [part.listen(network) for part in parts] if features is None else features
     classes = [p.num_classes or network.num_classes() if p.needs_labels else None for p in parts]
     places = [(part.name, f.name) for part, own in zip(parts, features, strict=True) for f in own]
@@ -46,18 +48,20 @@ def attach(
         if part.needs_labels:
             part.num_classes = check_num_classes(classes[index])
         part.dtype_policy = wide_dtype(model.variable_dtype)
+        part.features = tuple(features[index])
+        shapes = [tuple(feature.shape) for feature in part.features]
         with keras.name_scope(f"part_{index}"):  # Parts may share a name; their weights may not.
-            part.attach(features[index])
+            part.build_from_config({"input_shape": shapes[0] if len(shapes) == 1 else shapes})
     return parts
 
 
 class Plan:
-    """A plain object, so that Keras tracks nothing in it.
+    """The parts, task and logs of a regularized model. Keras tracks nothing in this object.
 
     Attributes:
-        attached: The parts from outside.
-        parts: Those, and the ones for the model's own regularizers.
-        active: Those of them that steps involve for now.
+        attached: The parts that were given to the model.
+        parts: Those, and the ones for the regularizers in the model's own layers.
+        active: Those of them that steps run for now.
     """
 
     def __init__(self, wrapper: keras.Model, attached: tuple[Part, ...]) -> None:
@@ -66,13 +70,12 @@ class Plan:
         self.loss_weights: Any = None
         self.has_added_losses = False
         self.active: tuple[Part, ...] = ()
-        self.source: Any = None
         self.guard = LabelGuard(wrapper)
         self._inside: list[tuple[Feature, Any]] | None = None
         self.refreshed()
 
     def refreshed(self, force: bool = False) -> "Plan":
-        """Takes note of changes to the model: of its regularizers, and of what is frozen."""
+        """Catches up with changes to the model's regularizers, and to what is frozen."""
         wrapper, model = self._wrapper, self._wrapper.model
         inside, trained = regularizers_inside(model), list(map(id, model.trainable_weights))
         if inside != self._inside:
@@ -90,7 +93,6 @@ class Plan:
             self._settle_task()
         if force or trained != self._trained:  # type: ignore[has-type]
             self._trained, self.survey = trained, FrozenSurvey()
-            self.readers: dict = {}
         return self
 
     def _settle_task(self) -> None:
@@ -106,7 +108,7 @@ class Plan:
         else:
             self.task = Task(ClassifierOutput(), wrapper.loss, self.loss_weights)
         self.guard.task = self.task
-        self.guard.spaces = {part.label_space(self.task.space) for part in labelled}
+        self.guard.spaces = {label_space(part, self.task) for part in labelled}
 
     def targets(self, y: Any, sample_weight: Any, are_checked: bool) -> Targets:
         """Returns the classifier's labels and weights, if a part needs them."""

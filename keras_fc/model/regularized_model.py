@@ -8,21 +8,21 @@ import keras
 from keras_fc import jax_state
 from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature
-from keras_fc.model import migration
-from keras_fc.model.part_store import PartStore
+from keras_fc.model import saving
 from keras_fc.model.plan import Plan, attach
+from keras_fc.model.saving import PartStore
 from keras_fc.model.stand_in import load_inner_model, refuse_custom_training
-from keras_fc.model.strengths import get_strengths, set_strengths
 from keras_fc.model.stripping import strip
 from keras_fc.model.trainer import PartTrainer
+from keras_fc.numerics import check_strength
 from keras_fc.parts.part import Part
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
 class RegularizedModel(PartTrainer):
-    """Stands in for a model, and hands the labels of `fit` to its parts and its own layers.
+    """Wraps a model, and passes the labels of `fit` to its parts and `LabelConsistent` layers.
 
     It has the inputs, outputs, layers, attributes and weight files of `model`, and trains that
     model's own weights. `History` and `return_dict=True` also hold `task_loss`, and each part's
@@ -87,7 +87,7 @@ class RegularizedModel(PartTrainer):
     def get_strengths(self) -> dict[str, dict[str, float]]:
         """Returns the strengths in use, such as `{"contraction": {"fc2": 0.01}}`."""
         jax_state.sync(self)
-        return get_strengths(self.parts)
+        return _get_strengths(self.parts)
 
     def set_strengths(self, **strengths: float | Mapping[str, float] | None) -> None:
         """Changes strengths from the next step on, also from a callback.
@@ -95,7 +95,7 @@ class RegularizedModel(PartTrainer):
         Each keyword is a part's name, with one strength for all its layers or a dict by layer.
         """
         jax_state.sync(self)
-        set_strengths(self.parts, strengths)
+        _set_strengths(self.parts, strengths)
 
     def summary(self, *args: Any, print_fn: Callable | None = None, **kwargs: Any) -> None:
         """Prints the inner model's summary, and a line for each part."""
@@ -129,7 +129,7 @@ class RegularizedModel(PartTrainer):
                 f"This keras_fc reads saved models up to format {FORMAT_VERSION}; upgrade it. "
                 f"Received: format_version={version}"
             )
-        config = migration.upgraded_config(config) if version < 4 else config
+        config = saving.upgraded_config(config, version)
         return cls._from_parts(
             load_inner_model(config["model"], custom_objects), config, custom_objects
         )
@@ -156,3 +156,35 @@ def _refuse_wrapped(model: keras.Model) -> None:
                 "The model is regularized already. Pass its `.model`, and ask for all losses in "
                 f"one call. Received: the `RegularizedModel` {route[-1].name!r}"
             )
+
+
+def _get_strengths(parts: Sequence[Part]) -> dict[str, dict[str, float]]:
+    """Returns the strengths by the parts' names, and then by their places."""
+    strengths: dict[str, dict[str, float]] = {}
+    for part in parts:
+        if (strength := part.strength) is not None:
+            strengths.setdefault(part.name, {})[part._place] = strength
+    return strengths
+
+
+def _set_strengths(
+    parts: Sequence[Part], by_name: Mapping[str, float | Mapping[str, float] | None]
+) -> None:
+    """Sets all of the strengths or, if any is refused, none."""
+    changes = []
+    for name, strengths in by_name.items():
+        if strengths is None:
+            continue
+        known = {p._place: p for p in parts if p.name == name and p.strength is not None}
+        named = strengths if isinstance(strengths, Mapping) else dict.fromkeys(known, strengths)
+        matches = {place: layer_tree.matching_paths(place, known) for place in named}
+        if not known or any(len(paths) != 1 for paths in matches.values()):
+            raise ValueError(
+                f"`{name}` must address layers that have this loss: {list(known)}. "
+                f"Received: {name}={strengths!r}"
+            )
+        for place, (path,) in matches.items():
+            changes.append((known[path], check_strength(named[place], name)))
+    # A strength that is in no weight refuses any change, so it goes first.
+    for part, strength in sorted(changes, key=lambda change: change[0].strength_weight is not None):
+        part.strength = strength

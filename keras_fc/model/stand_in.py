@@ -31,7 +31,7 @@ def pipeline_class(model: keras.Model) -> type | None:
 
 
 def preprocessed(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates `fit` or its like, so that data passes the inner model's preprocessor first."""
+    """Decorates a method such as `fit`, to run the inner model's preprocessor first."""
 
     @functools.wraps(method)
     def feed(self: "StandIn", *args: Any, **kwargs: Any) -> Any:
@@ -41,7 +41,7 @@ def preprocessed(method: Callable[..., Any]) -> Callable[..., Any]:
 
         # KerasHub prepares the data and then calls `super()`. With `Sink` next in line, its
         # own code does the preparing, and `method` gets the result.
-        name = method.__name__.lstrip("_")
+        name = method.__name__
         sink = type("Sink", (keras.Model,), {name: staticmethod(functools.partial(method, self))})
         feeder: Any = object.__new__(type("Feeder", (pipeline, sink), {}))
         vars(feeder)["preprocess_samples"] = self.model.preprocess_samples

@@ -14,7 +14,7 @@ from keras_fc.features import layer_tree
 from keras_fc.features.feature import first_argument
 from keras_fc.features.tracing import run_symbolically
 from keras_fc.model.stand_in import StandIn, check_model
-from keras_fc.parts.feature_contraction import FeatureContraction
+from keras_fc.parts.contraction import FeatureContraction
 from keras_fc.parts.label_consistent import LabelConsistent
 
 _PLAIN = (numbers.Number, str, np.ndarray, type(None))

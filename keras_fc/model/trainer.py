@@ -10,14 +10,14 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_fc.data.run import Run
+from keras_fc.data.training_data import TrainingData
 from keras_fc.model.fit_events import FitEvents
 from keras_fc.model.forward_pass import ForwardPass
 from keras_fc.model.label_guard import labels_of
 from keras_fc.model.mirror import Mirror
 from keras_fc.model.plan import Plan
-from keras_fc.model.run import Run
 from keras_fc.model.stand_in import preprocessed
-from keras_fc.model.training_data import Source, TrainingData
 from keras_fc.numerics import Tensor, as_loss, cast
 from keras_fc.parts.inside import count_keras_penalties
 
@@ -38,7 +38,7 @@ _step: contextvars.ContextVar[_Step | None] = contextvars.ContextVar("keras_fc_s
 
 
 class PartTrainer(Mirror):
-    """Runs the inner model in `call`, and turns what the parts heard into losses in `compute_loss`.
+    """Runs the inner model in `call`, and adds the parts' losses in `compute_loss`.
 
     So no back end needs a training step of its own.
     """
@@ -169,21 +169,16 @@ class PartTrainer(Mirror):
             super().make_test_function(force=True)
             self.test_function = self._plan.guard.guarded(self.test_function)
 
+    @preprocessed
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.fit`."""
-        self._plan.source = Source.of(**_arguments("fit", args, kwargs))
-        return self._fit(*args, **kwargs)
-
-    @preprocessed
-    def _fit(self, *args: Any, **kwargs: Any) -> Any:
         options, plan = _arguments("fit", args, kwargs), self._plan.refreshed()
         with plan.guard.running(options.get("x"), options.get("y")) as observed:
             if isinstance(validation := options.get("validation_data"), list | tuple):
                 plan.guard.check(labels_of(validation))
-            data = TrainingData(**options, source=plan.source)
+            data = TrainingData(**options)
             verbose, epochs = options.get("verbose", "auto"), options.get("epochs", 1)
-            run = Run(self, plan.task, data, verbose, plan.readers, epochs)
-            events = FitEvents(plan, run)
+            events = FitEvents(plan, Run(self, self.model, plan.task, data, epochs, verbose), data)
             with events.leading(options.get("callbacks")) as callbacks:
                 changes = {"x": observed(data.x), "validation_data": observed(validation)}
                 return super().fit(**{**options, **changes, "callbacks": callbacks})

@@ -1,13 +1,11 @@
 """Label consistency as a part."""
 
-import dataclasses
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_fc.features.feature import Feature
-from keras_fc.labels import LabelSpace
 from keras_fc.numerics import Tensor, check_strength
 from keras_fc.parts.label_consistent import LabelConsistent
 from keras_fc.parts.part import Batch, Part
@@ -51,7 +49,8 @@ class Consistency(Part):
 
     def _adopt(self, mapping: LabelConsistent) -> None:
         self.mapping = mapping
-        self.strength_weight, self.alarm = mapping.strength_weight, mapping.alarm
+        self.strength_weight, self._alarm = mapping.strength_weight, mapping.alarm
+        self.ignore_class = mapping.ignore_class
         self.num_classes, self.stop_task_gradient = mapping.num_classes, mapping.stop_task_gradient
 
     def build_from_config(self, config: dict[str, Any]) -> None:
@@ -62,16 +61,8 @@ class Consistency(Part):
             self.mapping.build(config["input_shape"])
         self.build(config["input_shape"])
 
-    def label_space(self, task: LabelSpace) -> LabelSpace:
-        own = self.mapping.ignore_class
-        ignore_class = task.ignore_class if own is None else own
-        return dataclasses.replace(super().label_space(task), ignore_class=ignore_class)
-
-    def transforms(self) -> bool:
-        return self.stop_task_gradient
-
     def transform(self, value: Tensor, index: int) -> Tensor:
-        return ops.stop_gradient(value)
+        return ops.stop_gradient(value) if self.stop_task_gradient else value
 
     def loss(self, batch: Batch) -> Tensor:
         (reading,) = batch.readings
@@ -80,13 +71,13 @@ class Consistency(Part):
     def update(self, batch: Batch) -> None:
         self.mapping.settle_scale(batch.feature, batch.readings[0].mask)
 
-    def check_place(self, feature: Feature, trains_before: bool, trains_after: bool) -> None:
+    def check_frozen(self, feature: Feature, trains_before: bool, trains_after: bool) -> None:
         if self.stop_task_gradient and not trains_after:
             raise ValueError(
                 "`stop_task_gradient` needs a trainable head after the feature, or nothing "
                 f"would learn to predict the classes. Received: feature {feature.name!r}"
             )
-        super().check_place(feature, trains_before, trains_after)
+        super().check_frozen(feature, trains_before, trains_after)
 
     def describe(self) -> str:
         line = super().describe()

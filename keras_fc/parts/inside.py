@@ -1,19 +1,19 @@
-"""Parts that take over the regularizers which a model has among its own layers."""
+"""Parts for the `FeatureContraction` and `LabelConsistent` objects in a model's own layers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from keras_fc.data.label_reader import Targets
 from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature, Reading, call_hook
 from keras_fc.features.interception import Hook, unpatched
 from keras_fc.features.masks import mask_of
 from keras_fc.numerics import Tensor
 from keras_fc.parts.consistency import Consistency
-from keras_fc.parts.feature_contraction import FeatureContraction
+from keras_fc.parts.contraction import FeatureContraction
 from keras_fc.parts.label_consistent import LabelConsistent
-from keras_fc.parts.label_reader import Targets
 from keras_fc.parts.part import Batch, Part
 
 
@@ -47,21 +47,22 @@ def count_keras_penalties(model: keras.Model) -> int:
     return sum(not isinstance(x, FeatureContraction | None) for x in regularizers)
 
 
-class _Inside(Part):
-    """Its layer may run any number of times, as it may in a plain model."""
+class InsidePart(Part):
+    """A part whose layer may run any number of times, as it may in a plain model."""
 
-    def batches(self, readings: list[Reading]) -> list[list[Reading]]:
-        return [[reading] for reading in readings]
+    def hooks(self, readings: list[Reading]) -> list[Hook]:
+        """Returns hooks that silence the layer's own loss, and append its feature to `readings`."""
+        raise NotImplementedError
 
 
-class _DropIn(_Inside):
+class _DropIn(InsidePart):
     def __init__(self, regularizer: FeatureContraction) -> None:
         super().__init__(name="contraction")
         self._regularizer = regularizer
 
     def hooks(self, readings: list[Reading]) -> list[Hook]:
         silence = Hook(self.features[0].layer, "activity_regularizer", None)
-        return [silence, *super().hooks(readings)]
+        return [silence, *self.features[0].hooks(readings)]
 
     def loss(self, batch: Batch) -> Tensor:
         return self._regularizer.penalty(batch.feature, batch.readings[0].mask)
@@ -75,11 +76,11 @@ class _DropIn(_Inside):
         self._regularizer.strength = value
 
     @property
-    def place(self) -> str:
-        return f"{super().place}:activity_regularizer"
+    def _place(self) -> str:
+        return f"{super()._place}:activity_regularizer"
 
 
-class _OwnLayer(_Inside, Consistency):
+class _OwnLayer(InsidePart, Consistency):
     def hooks(self, readings: list[Reading]) -> list[Hook]:
         def on_call(
             call: Callable,

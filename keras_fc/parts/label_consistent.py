@@ -9,12 +9,11 @@ import numpy as np
 from keras import ops
 
 from keras_fc import jax_state
-from keras_fc.features.masks import mask_of
-from keras_fc.features.rows import as_rows, fixed_width
-from keras_fc.labels import Labels, LabelSpace, check_num_classes
+from keras_fc.data.label_reader import LabelAlarm, Targets, read_labels, unless_bad
+from keras_fc.data.labels import Labels, LabelSpace, check_num_classes
+from keras_fc.features.masks import as_rows, fixed_width, mask_of
 from keras_fc.numerics import Shape, Tensor, as_loss, cast, check_strength, is_vector, widen
-from keras_fc.parts.label_reader import LabelAlarm, Targets, read_labels, unless_bad
-from keras_fc.parts.strength import add_strength, read_strength, write_strength
+from keras_fc.parts.part import add_strength, read_strength, write_strength
 
 # Four times the 4,096 × 4,096 of VGG16, and 256 MiB in float32.
 MAX_DEFAULT_KERNEL_SIZE = 2**26

@@ -1,4 +1,4 @@
-"""Noise before the activations, once the model fits."""
+"""Multiplicative noise before the activations, which grows as the model fits."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from keras import ops
 from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
 from keras_fc.numerics import Shape, Tensor, cast, check_strength, widen
-from keras_fc.parts.linear_fit import LinearFit
+from keras_fc.parts.adaptive_consistency import LinearFit
 from keras_fc.parts.part import Part
 
 
@@ -30,6 +30,7 @@ class Noise(Part):
 
     needs_labels = True
     training_only = True
+    skips_frozen = True
 
     def __init__(
         self, strength: float = 0.4, places: int = 2, name: str = "noise", **kwargs: Any
@@ -39,7 +40,7 @@ class Noise(Part):
             raise ValueError(f"`places` must be an integer, 1 or more. Received: places={places!r}")
         self.places = places
 
-    def join(self, parts: Sequence[Part]) -> list[Part]:
+    def dependencies(self, parts: Sequence[Part]) -> list[Part]:
         fits = [part for part in parts if isinstance(part, LinearFit)]
         fit = fits[0] if fits else LinearFit(num_classes=self.num_classes)
         self._progress = fit.progress
@@ -54,7 +55,7 @@ class Noise(Part):
 
     def transform(self, value: Tensor, index: int) -> Tensor:
         draws = self._draws[index]
-        if not draws.fit(value.shape):
+        if not draws.suit(value.shape):
             return value  # A shared activation, here on another shape.
         explained, seen = (cast(scalar, "float32") for scalar in self._progress())
         numbers = seen + ops.arange(ops.shape(value)[0], dtype="float32")
@@ -79,7 +80,7 @@ class _Draws:
         )
         self.by_position = by_position if by_position[0].size > 1 else None
 
-    def fit(self, shape: Shape) -> bool:
+    def suit(self, shape: Shape) -> bool:
         sizes = zip(self._shape, shape[1:], strict=False)
         return len(shape) == 1 + len(self._shape) and all(a in (None, b) for a, b in sizes)
 

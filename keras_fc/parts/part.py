@@ -1,4 +1,4 @@
-"""The interface between a method and the model that it regularizes."""
+"""The base class of regularization methods."""
 
 import dataclasses
 import inspect
@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 
+from keras_fc.data.label_reader import LabelAlarm
+from keras_fc.data.labels import Labels
+from keras_fc.data.run import Run
 from keras_fc.features.feature import Feature, Reading
-from keras_fc.features.interception import Hook
 from keras_fc.features.network import Network
-from keras_fc.labels import Labels, LabelSpace
-from keras_fc.numerics import Shape, Tensor, check_strength
-from keras_fc.parts.label_reader import LabelAlarm
-from keras_fc.parts.strength import add_strength, read_strength, write_strength
+from keras_fc.numerics import Tensor, check_strength, to_host, wide_dtype
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Batch:
     """What a part sees of one step.
 
     Attributes:
-        readings: The `value` and `mask` of each of its features, as they ran, before any change.
+        readings: The `value` and `mask` of each of its features, before any `transform`.
         labels: The `probabilities`, `weights` and `count` of the labels, if the part needs them.
         outputs: The classifier's output, if the part needs labels.
-        task_scale: Returns the compiled loss's size against a mean cross-entropy. A loss that is
-            multiplied by it keeps its balance under any `loss_weights` and reduction.
-        training: Whether the step trains.
+        task_scale: Returns the size of the compiled loss, relative to a mean cross-entropy. A loss
+            that is multiplied by it keeps its balance under any `loss_weights` and reduction.
+        training: Whether this is a training step.
     """
 
     readings: Sequence[Reading]
@@ -43,27 +43,34 @@ class Batch:
 
 
 class Part(keras.layers.Layer):
-    """One method of regularizing. A subclass overrides only the methods that it needs.
+    """A regularization method. A subclass overrides only the hooks that it needs.
 
-    It keeps each argument of its constructor in an attribute of that name, which makes its
-    config, and creates its weights in `build`. A part serves one model.
+    Keep each constructor argument in an attribute of the same name, and it is saved. Create
+    weights in `build`, which also runs when a saved model is loaded. A part serves one model.
 
     Args:
-        strength: A number that `set_strengths` can change, if the part has one. A step reads it
-            as `self.strength_weight`.
-        layer: The layer to listen to. The default is the head's input.
+        strength: A number that `set_strengths` can change, if the part has one. In a step, read
+            it as `self.strength_weight`.
+        layer: The layer whose output to use. The default is the head's input.
         num_classes: The number of classes. The default is the width of the head.
-        name: What it logs under, as `{name}_loss`. Parts with one name log their sum.
+        name: The part's loss is logged as `{name}_loss`. Parts with one name log their sum.
 
     Attributes:
-        needs_labels: Whether it reads `batch.labels`. They are then checked before each step.
+        needs_labels: Whether it reads `batch.labels`, which are then checked before each step.
         training_only: Whether it is off in `evaluate` and validation, as dropout is.
+        skips_frozen: Whether to skip `transform` at a feature that only frozen layers precede.
         log_names: The keys that `update` returns, which are logged as `{name}_{key}`.
+        ignore_class: The label of unlabelled samples. The default is the compiled loss's.
+        network: From `listen` on, `network.model` is the plain model.
+        features: From `build` on, what `listen` returned.
     """
 
     needs_labels: ClassVar[bool] = False
     training_only: ClassVar[bool] = False
+    skips_frozen: ClassVar[bool] = False
     log_names: ClassVar[tuple[str, ...]] = ()
+    ignore_class: int | None = None
+    network: Network
 
     def __init__(
         self,
@@ -80,85 +87,66 @@ class Part(keras.layers.Layer):
         self.features: Sequence[Feature] = ()
         self.strength_weight: keras.Variable | None = None
 
-    def join(self, parts: Sequence["Part"]) -> list["Part"]:
-        """Meets the model's parts, and returns any more that it needs."""
+    def dependencies(self, parts: Sequence["Part"]) -> list["Part"]:
+        """Given all of the model's parts, returns new ones that this part depends on."""
         return []
 
     def listen(self, network: Network) -> Sequence[Feature]:
-        """Returns the features to act on."""
+        """Returns the features to act on. They are saved, so this does not run again on loading."""
         return [network.feature(self.layer)]
 
-    def build(self, input_shape: Shape | Sequence[Shape]) -> None:
-        """Creates the weights, given the feature's shape, or a list if there are several."""
-
-    def transform(self, value: Tensor, index: int) -> Tensor:
-        """Returns what later layers get in training, in place of the feature at that index."""
-        return value
-
-    def measure(self, batch: Batch) -> Any:
-        """Returns what `loss` and `update` get, so that they can share their work."""
-        return batch
-
-    def loss(self, batch: Any, /) -> Tensor:
-        """Returns a scalar to add to the task's loss. It must change no state."""
-        raise NotImplementedError
-
-    def update(self, batch: Any, /) -> Mapping[str, Tensor] | None:
-        """Assigns the part's own state, once in each training step, after `loss`."""
-
-    def on_fit_begin(self, run: Any) -> None:
-        """Acts before the first step of each `fit`, once any checkpoint has been restored."""
-
-    def on_epoch_end(self, run: Any, epoch: int) -> None:
-        """Acts after an epoch's last step, before validation and checkpoints."""
-
-    def add_state(self, name: str, shape: Shape = ()) -> keras.Variable:
-        """Returns a new weight of zeros, for `update` to assign. Replicas average it."""
-        options = {"trainable": False, "autocast": False, "aggregation": "mean"}
-        return self.add_weight(name=name, shape=shape, initializer="zeros", **options)
-
-    def overrides(self, method: str) -> bool:
-        """Whether the part's class has a `method` of its own."""
-        return getattr(type(self), method) is not getattr(Part, method)
+    def build(self, input_shape: Any) -> None:
+        """Creates the weights, given the feature's shape, or a list of shapes for several."""
 
     def is_active(self) -> bool:
-        """Whether steps involve it for now. The answer may change in `on_fit_begin`."""
+        """Returns whether steps run this part. It is asked again after `on_fit_begin`."""
         return True
 
-    def takes_part_in_steps(self) -> bool:
-        """Whether a step has anything to hand it."""
-        return self.overrides("loss") or self.overrides("update")
-
-    def hooks(self, readings: list[Reading]) -> list[Hook]:
-        """Returns the hooks that fill `readings` during a forward pass."""
-        return [hook for feature in self.features for hook in feature.hooks(readings)]
-
-    def batches(self, readings: list[Reading]) -> list[list[Reading]]:
-        """Returns the readings of a pass, in a list for each call of `measure`."""
-        if len(readings) != len(self.features):
-            raise ValueError(
-                f"Each layer of {self.name!r} must give one tensor in a forward pass. "
-                f"Received: {len(readings)} tensors from {self.place}"
-            )
-        return [readings]
-
-    def transforms(self) -> bool:
-        """Whether `transform` changes anything."""
-        return self.overrides("transform")
-
-    def label_space(self, task: LabelSpace) -> LabelSpace:
-        """Returns the labels that the part accepts, given those of the compiled loss."""
-        return dataclasses.replace(task, num_classes=self.num_classes or task.num_classes)
-
-    def check_place(self, feature: Feature, trains_before: bool, trains_after: bool) -> None:
-        """Objects, when training starts, if frozen layers leave the part nothing to do."""
-        if not trains_before and self.overrides("loss") and not self.training_only:
+    def check_frozen(self, feature: Feature, trains_before: bool, trains_after: bool) -> None:
+        """Warns or raises, when training starts, if frozen layers make the part useless."""
+        if not trains_before and overrides(self, "loss") and not self.training_only:
             warnings.warn(
                 f"The {self.name} loss at {feature.name!r} can't change the network, because "
                 "everything before that feature is frozen. Unfreeze earlier layers, or "
                 "regularize a later feature.",
                 stacklevel=2,
             )
+
+    def transform(self, value: Tensor, index: int) -> Tensor:
+        """Returns what later layers get in training, in place of `features[index]`."""
+        return value
+
+    def measure(self, batch: Batch) -> Any:
+        """Returns what `loss` and `update` get, so that they can share their work."""
+        return batch
+
+    def loss(self, measured: Any, /) -> Tensor:
+        """Returns a scalar to add to the compiled loss. It must change no state."""
+        raise NotImplementedError
+
+    def update(self, measured: Any, /) -> Mapping[str, Tensor] | None:
+        """Assigns the part's own state, once in each training step, after `loss`."""
+
+    def on_fit_begin(self, run: Run) -> None:
+        """Runs before the first step of each `fit`, after any checkpoint has been restored."""
+
+    def on_epoch_end(self, run: Run, epoch: int) -> None:
+        """Runs after an epoch's last step, before validation and checkpoints."""
+
+    def on_fit_end(self, run: Run) -> None:
+        """Runs when `fit` ends, after `EarlyStopping` has restored its weights."""
+
+    def describe(self) -> str:
+        """Returns the part's line in `summary()`."""
+        line = f"{self.name.replace('_', ' ').capitalize()} at {self._place}"
+        if [feature.point for feature in self.features] == ["preactivation"]:
+            line += ", before its activation"
+        return line if self.strength is None else f"{line}: strength {self.strength:g}"
+
+    def add_state(self, name: str, shape: Sequence[int | None] = ()) -> keras.Variable:
+        """Returns a new non-trainable weight of zeros. Replicas average what they assign."""
+        options = {"trainable": False, "autocast": False, "aggregation": "mean"}
+        return self.add_weight(name=name, shape=shape, initializer="zeros", **options)
 
     @property
     def strength(self) -> float | None:
@@ -174,29 +162,16 @@ class Part(keras.layers.Layer):
             write_strength(self.strength_weight, value)
 
     @property
-    def place(self) -> str:
-        """Where the part acts, as `get_strengths` names it."""
+    def _place(self) -> str:
+        """The part's key in `get_strengths`."""
         count = len(self.features)
         return self.features[0].name if count == 1 else f"{count} features"
-
-    def describe(self) -> str:
-        """Returns the part's line in a summary."""
-        line = f"{self.name.replace('_', ' ').capitalize()} at {self.place}"
-        if [feature.point for feature in self.features] == ["preactivation"]:
-            line += ", before its activation"
-        return line if self.strength is None else f"{line}: strength {self.strength:g}"
-
-    def attach(self, features: Sequence[Feature]) -> None:
-        """Gives the part its features, and builds it for them."""
-        self.features = tuple(features)
-        shapes = [tuple(feature.shape) for feature in features]
-        self.build_from_config({"input_shape": shapes[0] if len(shapes) == 1 else shapes})
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if self._given_strength is not None:
             self.strength_weight = add_strength(self, self._given_strength)
-        if self.needs_labels and self.takes_part_in_steps():
-            self.alarm = LabelAlarm(self)
+        if self.needs_labels and overrides(self, "loss", "update"):
+            self._alarm = LabelAlarm(self)
         self.build(config["input_shape"])
 
     def load_own_variables(self, store: Any) -> None:
@@ -216,3 +191,35 @@ class Part(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Part":
         return cls(**keras.saving.deserialize_keras_object(config))
+
+
+def overrides(part: Part, *hooks: str) -> bool:
+    """Returns whether the part's class implements any of these hooks."""
+    return any(getattr(type(part), hook) is not getattr(Part, hook) for hook in hooks)
+
+
+def add_strength(layer: keras.Layer, strength: float) -> keras.Variable:
+    """Returns a weight for a strength, so that compiled steps and checkpoints see it change."""
+    return layer.add_weight(
+        name="strength",
+        shape=(),
+        # `initializers.Constant` would round a float64 strength to float32.
+        initializer=lambda shape, dtype: np.full(shape, strength, dtype),
+        dtype=wide_dtype(layer.variable_dtype),
+        trainable=False,
+        autocast=False,
+    )
+
+
+def read_strength(weight: keras.Variable) -> float:
+    if (value := to_host(weight)) is None:
+        raise RuntimeError(
+            f"{weight.path!r} can't be read during a training step on JAX. In a callback, use "
+            "`self.model.get_strengths()` and `self.model.set_strengths(...)`."
+        )
+    return float(str(value))  # Through text, or 0.05 would come back as 0.05000000074505806.
+
+
+def write_strength(weight: keras.Variable, strength: float) -> None:
+    read_strength(weight)
+    weight.assign(np.asarray(check_strength(strength), weight.dtype))

@@ -1,12 +1,14 @@
 """Solving an untrained head when `fit` begins."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
+from keras import initializers
 
+from keras_fc.data.run import Run
 from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
@@ -14,19 +16,25 @@ from keras_fc.heads import fitting
 from keras_fc.numerics import as_array, check_strength
 from keras_fc.parts.part import Part
 
+# Any other initializer, such as `Constant`, may hold weights that were trained elsewhere.
+_BLANK_INITIALIZERS = (
+    *(initializers.VarianceScaling, initializers.Orthogonal, initializers.Zeros),
+    *(initializers.RandomNormal, initializers.RandomUniform, initializers.TruncatedNormal),
+)
+
 
 @keras.saving.register_keras_serializable(package="keras_fc")
 class SolvedHead(Part):
-    """Does what `keras_fc.fit_head` does, if the head has not learned anything yet.
+    """Starts training from the head that `keras_fc.fit_head` gives, if the head is untrained.
 
-    On features that say little the solution is large, and earlier layers would diverge under
-    its gradient. So where they train, it is drawn in toward a head that answers with the prior.
+    On weak features the solution is large, and earlier layers would diverge under its gradient.
+    So where they train, it is shrunk toward a head that predicts the class frequencies.
 
     Args:
-        max_norm: The bound on the root mean square norm of the kernel's columns, under trained
-            layers. It is only a guard: pretrained features need less, and are calibrated so.
-        scratch_norm: The bound under layers that are untrained themselves.
-        min_balance: Under those, the head is left alone if the rarest class has less than this
+        max_norm: The bound on the root mean square norm of the kernel's columns, after trained
+            layers. It is only a guard: pretrained features need less.
+        scratch_norm: The bound after layers that are untrained themselves.
+        min_balance: After those, the head is left alone if the rarest class has less than this
             share of the commonest's weight, since random features serve a rare class badly.
     """
 
@@ -45,40 +53,39 @@ class SolvedHead(Part):
         self.max_norm = check_strength(max_norm, "max_norm")
         self.scratch_norm = check_strength(scratch_norm, "scratch_norm")
         self.min_balance = check_strength(min_balance, "min_balance")
-        self._followers: list[Callable[[Any], None]] = []
-
-    def call_after_solving(self, function: Callable[[Any], None]) -> None:
-        """Has `function` called with the run whenever this part has replaced the head."""
-        self._followers.append(function)
 
     def listen(self, network: Network) -> Sequence[Feature]:
         return network.around_head()[:1]
 
-    def on_fit_begin(self, run: Any) -> None:
-        if not self.features or run.model.loss is None or not _is_worth_solving(self.features[0]):
+    def on_fit_begin(self, run: Run) -> None:
+        if not self.features or run.model.loss is None:
             return
-        (feature,), layer = self.features, self.features[0].layer
+        model, layer = self.network.model, self.features[0].layer
+        if not (can_be_replaced(model, layer) and is_untrained(layer)):
+            return
         if self.num_classes != max(layer.kernel.shape[-1], 2):
             return
         try:
-            head, prior, totals = fitting.solve(run, feature)
+            head, prior, totals = fitting.solve(run, self.features[0])
         except fitting.UnsolvableError:
             return
-        if not (totals.all() or run.data.was_read_whole):
-            return  # The head would be set against a class that is still to come.
-        kernel, bias = head.kernel, head.bias
-        if not trains_alone(feature):
-            is_scratch = _follows_untrained_layer(feature)
-            if is_scratch and (totals[totals > 0] < self.min_balance * totals.max()).any():
+        # A solution would be set against a class that is still to come, and with one sample a
+        # class there is no cross-validation to choose it by.
+        if not totals.all() or math.isnan(head.log_loss):
+            return
+        share, gain = 1.0, max(head.prior_log_loss - head.log_loss, 0)
+        if (penalty := _own_penalty(layer, head.kernel, head.bias)) > 0:
+            share = min(share, gain / (2 * penalty))  # Minimizes share² × penalty − share × gain.
+        if not trains_alone(model, layer):
+            is_scratch = follows_untrained_layer(model, layer)
+            if is_scratch and totals.min() < self.min_balance * totals.max():
                 return
             limit = self.scratch_norm if is_scratch else self.max_norm
-            norm = np.linalg.norm(kernel) / math.sqrt(kernel.shape[1])
-            share = limit / norm if norm > limit else 1.0
-            kernel, bias = share * kernel, share * bias + (1 - share) * prior
-        fitting.assign(layer, *run.agreed((kernel, bias)))
-        for follower in self._followers:
-            follower(run)
-        run.say(f"keras_fc solved the head {layer.name!r} on {head.samples:,} samples.")
+            norm = np.linalg.norm(head.kernel) / math.sqrt(head.kernel.shape[1])
+            share = limit / norm if share * norm > limit else share
+        solution = share * head.kernel, share * head.bias + (1 - share) * prior
+        fitting.assign(layer, *run.broadcast(solution))
+        run.print(f"keras_fc solved the head {layer.name!r} on {head.samples:,} samples.")
 
     def describe(self) -> str:
         if not self.features:
@@ -86,40 +93,40 @@ class SolvedHead(Part):
         return f"Solved head at {self.features[0].layer.name}, if `fit` finds it untrained"
 
 
-def trains_alone(head_input: Feature) -> bool:
-    """Whether the head is all that trains in its model."""
-    return len(head_input.route[0].trainable_weights) == len(head_input.layer.trainable_weights)
+def trains_alone(model: keras.Model, head: keras.Layer) -> bool:
+    """Returns whether the head is all that trains in the model."""
+    return len(model.trainable_weights) == len(head.trainable_weights)
 
 
-def _is_worth_solving(feature: Feature) -> bool:
-    head = feature.layer
+def can_be_replaced(model: keras.Model, head: keras.Layer) -> bool:
+    """Returns whether the head may get weights that were worked out in inference mode."""
     # Until BatchNorm has trained, inference shows other features than training will.
     is_unsettled = any(
         isinstance(layer, keras.layers.BatchNormalization)
         and layer.trainable
         and (as_array(layer.moving_variance) == 1).all()
-        for *_, layer in layer_tree.walk(feature.route[0])
+        for *_, layer in layer_tree.walk(model)
     )
     is_free = all(weight.trainable and weight.constraint is None for weight in head.weights)
-    is_plain = feature.route[0].trainable and fitting.has_plain_weights(head)
-    return is_plain and is_free and not is_unsettled and _is_untrained(head)
+    return model.trainable and fitting.has_plain_weights(head) and is_free and not is_unsettled
 
 
-def _follows_untrained_layer(feature: Feature) -> bool:
-    """Judges by the last other layer that trains a kernel."""
+def follows_untrained_layer(model: keras.Model, head: keras.Layer) -> bool:
+    """Returns whether the last other layer with a trainable kernel is untrained."""
     layers = [
         layer
-        for *_, layer in layer_tree.walk(feature.route[0])
-        if layer is not feature.layer
-        and hasattr(layer, "kernel_initializer")
+        for *_, layer in layer_tree.walk(model)
+        if layer is not head
+        and getattr(layer, "kernel_initializer", None) is not None
         and getattr(getattr(layer, "kernel", None), "trainable", False)
-        and layer.kernel_initializer is not None
     ]
-    return bool(layers) and _is_untrained(layers[-1], needs_proof=False)
+    return bool(layers) and is_untrained(layers[-1], needs_proof=False)
 
 
-def _is_untrained(layer: keras.Layer, needs_proof: bool = True) -> bool:
-    """Whether the weights are what the layer's initializers give, which repeat their values."""
+def is_untrained(layer: keras.Layer, needs_proof: bool = True) -> bool:
+    """Returns whether the weights are what the initializers give, which repeat their values."""
+    if not isinstance(layer.kernel_initializer, _BLANK_INITIALIZERS):
+        return False
     has_bias = getattr(layer, "bias", None) is not None
     if has_bias and not np.array_equal(*_actual_and_fresh(layer.bias, layer.bias_initializer)):
         return False  # One step of training moves it.
@@ -132,3 +139,14 @@ def _is_untrained(layer: keras.Layer, needs_proof: bool = True) -> bool:
 def _actual_and_fresh(weight: keras.Variable, initializer: Any) -> tuple[np.ndarray, np.ndarray]:
     fresh = initializer(tuple(weight.shape), dtype=weight.dtype)
     return as_array(weight).astype("float32"), as_array(fresh).astype("float32")
+
+
+def _own_penalty(head: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> float:
+    """Returns what the head's weight regularizers would add to the loss for these values."""
+    return sum(
+        float(
+            as_array(weight.regularizer(keras.ops.convert_to_tensor(value.reshape(weight.shape))))
+        )
+        for weight, value in zip(head.weights, (kernel, bias), strict=False)
+        if weight.regularizer is not None
+    )

@@ -39,7 +39,7 @@ def recipe_of_format_2():
 
 def recipe_of_format_4():
     consistency = parts.AdaptiveConsistency(30, None, 1.5, 2, True, 2e-4, 0.9)
-    chosen = [parts.SolvedHead(6.0, 1.5, 0.2), parts.Anchor(0.1), consistency, parts.Noise(0.4, 2)]
+    chosen = [parts.SolvedHead(6.0, 1.5, 0.2), consistency, parts.Noise(0.4, 2)]
     return keras_fc.regularize(support.plain_net(), parts=chosen)
 
 

@@ -10,10 +10,10 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_fc.data.label_reader import Targets
+from keras_fc.data.labels import LabelSpace
 from keras_fc.features.outputs import ClassifierOutput
-from keras_fc.labels import LabelSpace
 from keras_fc.numerics import Tensor, widen
-from keras_fc.parts.label_reader import Targets
 
 _HINGES = {"hinge", "squaredhinge"}
 _BINARY = {"binarycrossentropy", "binaryfocalcrossentropy", *_HINGES}
@@ -24,13 +24,13 @@ _REGRESSIONS = {
 
 
 class Task:
-    """The classifier's share of a model's compiled losses, labels and weights.
+    """The compiled loss, labels and weights of a model's classification output.
 
     Attributes:
-        space: The labels that the loss takes, but for the number of classes.
-        is_binary: Whether the loss treats each output as a question of its own.
-        is_categorical: Whether it takes the outputs for rivals. A user's own loss may say neither.
-        is_cross_entropy: Whether it is Keras's cross-entropy, with no smoothing or focus.
+        space: The labels that the loss takes.
+        is_binary: Whether the loss treats each output as a separate yes or no.
+        is_categorical: Whether it takes one class a sample. A custom loss may be neither.
+        is_cross_entropy: Whether it is Keras's cross-entropy, not smoothed and not focal.
     """
 
     def __init__(self, output: ClassifierOutput, loss: Any = None, loss_weights: Any = None):
@@ -48,7 +48,7 @@ class Task:
         is_altered = self._own_loss or "focal" in name or settings.get("label_smoothing")
         self.is_cross_entropy = "crossentropy" in name and not is_altered
         self.space = LabelSpace(
-            2, settings.get("ignore_class"), name in _HINGES, name in _REGRESSIONS
+            0, settings.get("ignore_class"), name in _HINGES, name in _REGRESSIONS
         )
 
     def labels(self, y: Any) -> Any:
@@ -75,7 +75,7 @@ class Task:
         return scale / shape[1] if is_mean and shape[1] else scale
 
     def _measured_scale(self, labels: Any, outputs: Tensor, replicas: int) -> Tensor:
-        """Compares a user's own loss with cross-entropy, on answers that say nothing."""
+        """Compares a custom loss with cross-entropy, on uniform predictions."""
         classes = max((outputs.shape[-1] or 1) if len(outputs.shape) > 1 else 1, 2)
         undecided = ops.full_like(widen(ops.stop_gradient(outputs)), 1 / classes)
         loss = self._own_loss

@@ -1,4 +1,4 @@
-"""Labels as a step meets them, and the check of those that nothing could see before it."""
+"""Reading labels inside a step, and checking those that could not be checked before it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fc.labels import Labels, LabelSpace
+from keras_fc.data.labels import Labels, LabelSpace
 from keras_fc.numerics import Tensor, as_array, cast, to_host
 
 
@@ -36,7 +36,7 @@ def read_labels(
     if is_unseen:
         labels, is_bad = alarm.sift(labels, space)
     weights = None if targets.sample_weight is None else _one_a_sample(targets.sample_weight, like)
-    if is_bad is not None:  # A batch without weight leaves every state as it was.
+    if is_bad is not None:  # With zero weights, the batch changes no part's state.
         weights = ops.where(is_bad, 0, _one_a_sample(1, like) if weights is None else weights)
     return space.read(labels, weights), is_bad
 

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import keras
 import numpy as np
@@ -30,7 +30,7 @@ class Labels(NamedTuple):
     """
 
     probabilities: Tensor
-    weights: Tensor | None
+    weights: Tensor
     count: Tensor
 
 
@@ -39,14 +39,19 @@ class LabelSpace:
     """The labels of a classifier: class ids, or one probability a class.
 
     Attributes:
+        num_classes: Zero stands for as many as the model has outputs.
+        ignore_class: The id of unlabelled samples.
         signed: Whether −1 stands for 0, as under a hinge loss.
         may_be_regression: Whether the loss serves regression too, so that a fraction is suspect.
     """
 
-    num_classes: int
+    num_classes: int = 0
     ignore_class: int | None = None
     signed: bool = False
     may_be_regression: bool = False
+
+    def with_classes(self, num_classes: int) -> Self:
+        return dataclasses.replace(self, num_classes=num_classes)
 
     def holds_ids(self, shape: Shape) -> bool:
         """Tells ids from probabilities by their shape, and refuses any other shape."""
