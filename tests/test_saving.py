@@ -126,7 +126,7 @@ def test_a_checkpoint_of_format_3_opens_in_the_same_line_of_code_today(name, opt
     np.testing.assert_equal(model.model.get_weights(), saved.model.get_weights())
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:Explicitly requested dtype int64")
 @pytest.mark.parametrize(
     "path",
     sorted(Path(__file__).parent.glob("saved_models/format_4/frozen/*.json")),
