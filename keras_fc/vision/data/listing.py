@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from keras_fc.vision.errors import DataError
@@ -60,26 +60,30 @@ class Listing:
 
     @classmethod
     def of(
-        cls, source: Path, found: Iterable[tuple[str, str, Path]], left_out: LeftOut
+        cls,
+        source: Path,
+        found: Iterable[tuple[str, str, Path]],
+        left_out: LeftOut,
+        notes: Sequence[str] = (),
     ) -> "Listing":
         """Numbers the classes, given the split, the class and the path of each file."""
         found = list(found)
         class_names = sorted({name for split, name, _ in found if split == "train"})
+        listing = cls(class_names, {}, left_out, notes=list(notes))
         if len(class_names) < 2:
             raise DataError(
                 f"{source} must have training images of 2+ classes. "
-                f"Received: {class_names}\n{left_out.summary()}".strip()
+                f"Received: {class_names}\n{listing.summary()}".strip()
             )
         labels = {name: label for label, name in enumerate(class_names)}
-        files: dict[str, list[tuple[Path, int]]] = {}
         for split, name, path in found:
             if name not in labels:
                 raise DataError(
                     f"The class {name!r} of {path} is in the {split} split, but has no training "
                     "images. Add some, or correct its name."
                 )
-            files.setdefault(split, []).append((path, labels[name]))
-        return cls(class_names, files, left_out)
+            listing.files.setdefault(split, []).append((path, labels[name]))
+        return listing
 
     def summary(self) -> str:
         """Returns the lines to show the user, if there are any."""

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import dataclasses
 import functools
 import io
 import json
@@ -91,13 +92,14 @@ def _list_sheets(
                 found.add((known_split, label, path))
                 if group:
                     groups[path] = group
+    names = {_parts(str(path)) for path in named}
     for folder in {path.parent for path in named}:
-        for path in set(folder.iterdir()) - named:
-            if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith("."):
+        for path in folder.iterdir():
+            is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+            if is_image and _parts(str(path)) not in names:
                 walker.left_out.add("images that the sheet does not list", path)
-    listing = Listing.of(data, sorted(found), walker.left_out)
-    listing.groups, listing.notes = groups, notes
-    return listing
+    listing = Listing.of(data, sorted(found), walker.left_out, notes)
+    return dataclasses.replace(listing, groups=groups)
 
 
 class _Table:
@@ -139,19 +141,21 @@ class _Table:
         return f"{self.sheet}: {', '.join(roles)}"
 
     def _below_header(self) -> tuple[list[str], list[Row]]:
-        """The header is the first row with a column of files and another. Titles may precede it."""
+        """Titles may precede the header, which is the row that names the most columns."""
         widest: list[str] = []
         for table in _readings(self.sheet, self.options.get("encoding")):
             rows = [(n, [cell.strip() for cell in row]) for n, row in enumerate(table, 1)]
             rows = [row for row in rows if any(row[1])]
-            for start, (_, header) in enumerate(rows[:20], 1):
-                widest = max(widest, header, key=len)
-                if "file" in self._columns_of(header) and sum(map(bool, header)) > 1:
-                    return header, [
-                        (number, self._fitted(number, cells, len(header)))
-                        for number, cells in rows[start:]
-                        if cells != header
-                    ]
+            top = [cells for _, cells in rows[:20] if sum(map(bool, cells)) > 1]
+            widest = max([widest, *top], key=len)
+            if headers := [cells for cells in top if "file" in self._columns_of(cells)]:
+                header = max(headers, key=lambda cells: len(self._columns_of(cells)))
+                start = next(number for number, cells in rows if cells == header)
+                return header, [
+                    (number, self._fitted(number, cells, len(header)))
+                    for number, cells in rows
+                    if number > start and cells != header
+                ]
         raise self._lacks("file", widest)
 
     def _fitted(self, number: int, cells: list[str], width: int) -> list[str]:
