@@ -28,6 +28,7 @@ def measure(samples: int, features: int, classes: int) -> dict[str, float]:
             making.append(time.process_time() - began)
             yield x, (y[:, None] == np.arange(classes)).astype("float32"), np.ones(len(y))
 
+    solve_head([(np.eye(4), np.eye(4), np.ones(4))], exclusive=True)  # Imports are not timed.
     tracemalloc.start()  # It sees the solver's arrays, which are all NumPy's.
     began = time.process_time()
     solve_head(batches(), exclusive=True)

@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import clarkson_woodruff_transform
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
 
 
 class _Limits(NamedTuple):
@@ -43,10 +47,6 @@ def find_groups(
         loose: Whether to take narrow gaps too. That finds strongly augmented copies, but also
             joins some samples that only look alike.
     """
-    # Imported here because they take a second, which `import keras_fc` should not.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     count = len(features)
     if count < 2:
         return np.arange(count)
@@ -64,8 +64,6 @@ def find_groups(
 
 def _comparable(features: np.ndarray) -> np.ndarray:
     """Returns centred rows in which no column's unit dominates, narrowed if they are many."""
-    from scipy.linalg import clarkson_woodruff_transform
-
     columns = np.array(features.T, np.result_type(features, "float32"), order="C")
     np.nan_to_num(columns, copy=False, posinf=0, neginf=0)
     ranges = np.ptp(columns, axis=1, keepdims=True)
@@ -92,8 +90,6 @@ def _is_common_value(value: np.ndarray, classes: np.ndarray | None) -> np.ndarra
 
 def _near_pairs(points: np.ndarray, classes: np.ndarray | None, limits: _Limits) -> np.ndarray:
     """Returns the `(2, pairs)` indices of near copies among distinct, centred points."""
-    from sklearn.neighbors import NearestNeighbors
-
     count = len(points)
     if count < 3:
         return np.zeros((2, 0), int)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 
 from keras_fc.heads.validation import CrossValidation, cross_entropy, minimize
 
@@ -44,8 +45,6 @@ class Regression(NamedTuple):
 
 def principal_components(x: np.ndarray, weights: np.ndarray, centred: bool) -> Components:
     """Returns the components of the rows, which it overwrites. `weights` sum to their groups."""
-    from scipy.linalg import eigh
-
     shares = np.maximum(weights / weights.sum(), 1e-20)
     centre = centred * np.einsum("n,nd->d", shares, x, dtype="float64") / shares.sum(dtype=float)
     factors = _column_factors(x, centred, float(weights.sum()))

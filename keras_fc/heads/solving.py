@@ -1,7 +1,4 @@
-"""Solves a linear head on given features.
-
-SciPy and scikit-learn are imported where they are used, to keep `import keras_fc` quick.
-"""
+"""Solves a linear head on given features."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
+from scipy.special import log_expit, log_softmax
 
 from keras_fc.heads.sampling import Rows, class_ids
 
@@ -111,8 +113,6 @@ def cross_entropy(
     logits: np.ndarray, targets: np.ndarray, exclusive: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the losses of `(..., k, n)` logits, summed over sigmoids, and the probabilities."""
-    from scipy.special import log_expit, log_softmax
-
     logs = log_softmax(logits, axis=-2) if exclusive else log_expit(logits)
     losses = -targets * logs if exclusive else (1 - targets) * logits - logs
     return losses.sum(axis=-2), np.exp(np.maximum(logs, _MIN_EXPONENT))
@@ -128,8 +128,6 @@ def minimize(
 
     `curvature` is a guess at the Hessian's diagonal, which saves most of the steps.
     """
-    from scipy import optimize
-
     first = objective(start)
     # SciPy's first step has a length of one. In these units that is Newton's step.
     gain = float(np.sum(first[1] ** 2 / curvature)) + 1e-12
