@@ -24,8 +24,8 @@ class _Limits(NamedTuple):
 
 
 _STRICT, _LOOSE = _Limits(1.5, 0.5, 1e-3), _Limits(1.12, 1.0, 1e-2)
-# A cluster that may be a class needs this gap instead.
-_CLASS_GAP = 10.0
+# A cluster that may be a class, or that mixes classes, needs this gap instead.
+_DOUBTFUL_GAP = 10.0
 # Near copies are looked for among this many neighbours. Exact ones may be any number.
 _NEIGHBOURS = 100
 # A cluster with more than this share of the rows is part of the data's shape.
@@ -66,11 +66,12 @@ def _comparable(features: np.ndarray) -> np.ndarray:
     """Returns centred rows in which no column's unit dominates, narrowed if they are many."""
     columns = np.array(features.T, np.result_type(features, "float32"), order="C")
     np.nan_to_num(columns, copy=False, posinf=0, neginf=0)
-    ranges = np.ptp(columns, axis=1, keepdims=True)
+    varies = np.ptp(columns, axis=1) > 0
     columns -= columns.mean(axis=1, keepdims=True)
-    if ranges.any():
+    if varies.any():
+        spreads = np.sqrt(np.einsum("dn,dn->d", columns, columns, dtype="float64"))
         # Narrow columns are not magnified: they may hold nothing but the copies' noise.
-        columns /= np.maximum(ranges, np.median(ranges[ranges > 0]))
+        columns /= np.maximum(spreads, np.median(spreads[varies]))[:, None]
     width = int(np.clip(2**21 // len(features), 128, 2048))
     if len(columns) > width:
         # A random projection keeps distances to within a few percent.
@@ -108,12 +109,13 @@ def _near_pairs(points: np.ndarray, classes: np.ndarray | None, limits: _Limits)
     is_unlikely = k**0.5 * np.log(gaps) > -np.log(limits.chance) * min(growth, 1)
 
     if classes is None:
-        may_be_class = np.broadcast_to(k >= 8, gaps.shape)
+        is_doubtful = np.broadcast_to(k >= 8, gaps.shape)
     else:
         classmates = 1 + np.cumsum(classes[neighbours[:, :-1]] == classes[:, None], axis=1)
-        may_be_class = classmates > np.bincount(classes)[classes, None] / 2
-    may_be_class = may_be_class | (k > max(_LARGE_SHARE * count, 4))
-    is_apart = gaps > np.where(may_be_class, _CLASS_GAP, limits.gap)
+        is_doubtful = classmates > np.bincount(classes)[classes, None] / 2
+        is_doubtful |= classmates < 0.75 * k  # Copies share a class, but for a misfiled few.
+    is_doubtful = is_doubtful | (k > max(_LARGE_SHARE * count, 4))
+    is_apart = gaps > np.where(is_doubtful, _DOUBTFUL_GAP, limits.gap)
     copies = (k * (is_unlikely & is_apart & (radii < limits.radius * typical))).max(axis=1)
     rows, ranks = np.nonzero(k <= copies[:, None])
     return np.array([rows, neighbours[rows, ranks]])

@@ -82,6 +82,18 @@ def test_equal_rows_of_a_small_discrete_table_are_separate_samples():
     assert find_groups(x[:, :2]).max() == 599
 
 
+def test_rows_that_share_their_discrete_columns_are_not_copies():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.integers(2, size=(500, 5)), rng.normal(size=(500, 3))]
+    assert find_groups(x, labels=x[:, 0]).max() + 1 >= 0.9 * len(x)
+
+
+def test_strongly_augmented_copies_are_found_only_loosely():
+    x, source = with_copies([10] * 40, width=256, noise=0.9)
+    assert find_groups(x, labels=source % 2).max() + 1 == len(x)
+    np.testing.assert_array_equal(find_groups(x, labels=source % 2, loose=True), source)
+
+
 def test_any_tiny_input_is_numbered_without_gaps():
     rng = np.random.default_rng(0)
     assert find_groups(np.zeros((0, 3))).shape == (0,)

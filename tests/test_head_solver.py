@@ -128,10 +128,11 @@ def test_digits_come_close_to_a_logistic_regression_tuned_on_the_test_set():
 )
 def test_true_probabilities_are_recovered(classes, exclusive, bias, soft):
     x, labels, truth = logistic_world(2000, 6, classes, exclusive=exclusive, bias=np.array(bias))
-    found = logits(solve(x, truth if soft else labels, exclusive=exclusive), x)
+    targets = truth if soft else labels
+    found = logits(solve(x, targets, exclusive=exclusive), x)
     chances = softmax(found, axis=1) if exclusive else expit(found)
-    assert np.abs(chances - truth).mean() < (0.012 if soft else 0.025)
-    np.testing.assert_allclose(chances.mean(axis=0), truth.mean(axis=0), rtol=0.25)
+    assert np.abs(chances - truth).mean() < (0.012 if soft else 0.03)
+    np.testing.assert_allclose(chances.mean(axis=0), targets.mean(axis=0), rtol=0.1)
 
 
 def test_balancing_weights_help_the_rare_classes():

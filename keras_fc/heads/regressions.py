@@ -13,7 +13,7 @@ RIDGES = 3.0 ** -np.arange(0, 12)
 PENALTIES = 5.0 ** -np.arange(-1, 8)
 # The logistic regression sees only the leading components, which bounds its time.
 _MAX_COMPONENTS = 1024
-_TOLERANCE = 2e-3
+_TOLERANCE = 1e-3
 # Within this factor of the usual scale, a feature's scale says how much it matters.
 _SCALE_BAND = 3.0
 _MAX_KURTOSIS = 30.0

@@ -68,7 +68,7 @@ def solve_head(batches: Batches, *, exclusive: bool, use_bias: bool = True) -> H
     components = principal_components(rows.features, cv.weights, centred=use_bias)
     chosen = [_best(path(components, cv), cv) for path in (ridge_path, logistic_path)]
     weight_sets, biases, logit_sets = zip(*chosen, strict=True)
-    scales, bias, logits = cv.calibrate(*logit_sets, tolerance=1e-7)
+    scales, bias, logits = cv.calibrate(*logit_sets, tolerance=0)
     weights, bias = np.tensordot(scales, weight_sets, 1), bias + np.tensordot(scales, biases, 1)
     if not len(cv.held_out):
         weights *= _scale_without_validation(weights @ components.values, cv)
