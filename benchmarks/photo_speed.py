@@ -1,63 +1,56 @@
-"""Time `finetune` and `predict` on generated photos, and how long the network waits for them.
+"""Time `finetune` and `predict` on generated photos, and take their peak memory.
 
-    python -m benchmarks.photo_speed 100 0.1    # 100 photos of 0.1 megapixels. It needs Linux.
+    python -m benchmarks.photo_speed 20000    # It needs Linux.
 
-The network is an untrained ResNet50, which is quicker than the default and so harder to feed.
+The photos are small and the network is tiny, so this measures all that is done around a network.
 """
 
 import argparse
-import io
 import multiprocessing
 import resource
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
+from keras import layers
 from PIL import Image
 
 from benchmarks import measurements
 from keras_fc import vision
-from keras_fc.vision.data.batches import Batches
+from keras_fc.vision.training.backbones import chain
 
-CLASSES = 5
+CLASSES, SIZE = 10, 32
+WIDTH = 384  # That of the default network's feature.
 
 
-def write_photos(folder: Path, count: int, megapixels: float) -> None:
-    """Writes JPEGs with a phone's grain, and so its file size: about 0.3 MB a megapixel."""
-    rng, height = np.random.default_rng(0), round((megapixels * 1e6 * 3 / 4) ** 0.5)
+def write_photos(folder: Path, count: int) -> None:
+    """Each class has a pattern, under noise. A tenth of the photos are near copies."""
+    rng = np.random.default_rng(0)
     for label in range(CLASSES):
-        shapes = Image.fromarray(rng.integers(30, 226, (30, 40, 3), "uint8"))
-        pixels = np.asarray(shapes.resize((height * 4 // 3, height)))
-        grain = rng.integers(16, size=(*pixels.shape[:2], 1), dtype="uint8")
-        Image.fromarray(pixels + grain).save(file := io.BytesIO(), "JPEG", quality=90)
         (folder / str(label)).mkdir(parents=True)
-        for index in range(label, count, CLASSES):
-            # Bytes after the picture keep the files from counting as copies.
-            (folder / str(label) / f"{index}.jpg").write_bytes(file.getvalue() + b"%d" % index)
+        pattern = rng.normal(128, 20, (8, 8, 3))
+        for index in range(count // CLASSES):
+            if index % 10 != 1:
+                pixels = rng.normal(pattern, 40).clip(0, 255).astype("uint8")
+            photo = Image.fromarray(pixels).resize((96, 96))
+            photo.save(folder / str(label) / f"{index}.jpg", quality=90 - index % 2 * 20)
+
+
+def tiny_network(_: int | None) -> vision.Backbone:
+    early = chain((SIZE, SIZE, 3), layers.Rescaling(1 / 64, -2), layers.Conv2D(8, 4, strides=4))
+    last = chain(early.output_shape[1:], layers.Flatten(), layers.Dense(WIDTH, "relu"))
+    return vision.Backbone(early, last)
 
 
 def measure(command: str, folder: Path) -> dict[str, float]:
-    waits, get_batch = [], Batches.__getitem__
-
-    def timed(batches: Batches, index: int) -> Any:
-        began = time.perf_counter()
-        batch = get_batch(batches, index)
-        waits.append(time.perf_counter() - began)
-        return batch
-
-    began = time.perf_counter()
-    with mock.patch.object(Batches, "__getitem__", timed):
-        if command == "finetune":
-            options: dict[str, Any] = {"network": "resnet50", "weights": None, "epochs": 1}
-            vision.finetune(folder / "photos", folder / "run", **options)
-        else:
-            vision.predict(folder / "run", folder / "photos")
+    began = time.process_time()
+    if command == "finetune":
+        vision.finetune(folder / "photos", folder / "run", network=tiny_network, epochs=1)
+    else:
+        vision.predict(folder / "run", folder / "photos", report=folder / "predictions.html")
     found = {
-        "seconds": time.perf_counter() - began,
-        "waited": sum(waits),
+        "cpu_seconds": time.process_time() - began,
         "gibibytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
     }
     return {f"{command}_{name}": round(value, 2) for name, value in found.items()}
@@ -68,7 +61,6 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("count", type=int)
-    parser.add_argument("megapixels", type=float)
     record = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as scratch:
         write_photos(Path(scratch, "photos"), **record)
