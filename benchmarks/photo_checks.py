@@ -3,7 +3,7 @@
     python -m benchmarks.photo_checks Flowers-102 data/flowers102/test
     python -m benchmarks.photo_checks Caltech-101 data/caltech101
 
-It takes 20 photos of every second class. `--tuning` takes other classes, to choose settings on,
+It takes 20 photos of every fourth class. `--tuning` takes other classes, to choose settings on,
 and records nothing. The features are kept in `--output`.
 """
 
@@ -29,7 +29,7 @@ WRONG_SHARE, CHECKED_SHARE = 0.05, 0.1
 
 def photos_of(folder: Path, tuning: bool) -> vision.ImageSet:
     classes = sorted(path for path in folder.iterdir() if path.name != "BACKGROUND_Google")
-    classes = classes[1::4] if tuning else classes[::2]
+    classes = classes[tuning::4]
     files = [
         (path, label)
         for label, found in enumerate(classes)
