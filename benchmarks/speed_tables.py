@@ -45,12 +45,9 @@ def solver_table() -> str:
 
 
 def photo_speed_table() -> str:
-    cost = "{X_seconds:.0f} s, waits {X_waited:.1f} s, {X_gibibytes:.1f} GiB"
-    cells = (
-        "{count:,} of {megapixels:g} MP",
-        *(cost.replace("X", c) for c in ("finetune", "predict")),
-    )
-    rows = _rows(cells, latest("photo_speed", "count", "megapixels"))
+    cost = "{X_cpu_seconds:.0f} CPU seconds, {X_gibibytes:.2f} GiB"
+    cells = ("{count:,}", *(cost.replace("X", c) for c in ("finetune", "predict")))
+    rows = _rows(cells, latest("photo_speed", "count"))
     return table(["Photos", "`finetune`", "`predict`"], rows)
 
 

@@ -17,6 +17,7 @@ from benchmarks import (
     gains,
     markdown_tables,
     paper_tables,
+    photo_checks,
     photo_results,
     records,
     speed_tables,
@@ -192,7 +193,8 @@ def writers() -> dict[str, Callable[[], str]]:
     """Returns what writes each table, by the name in its marker."""
     runners = functools.cache(Runner)
     rows = [runners(name) for name in WORKLOADS]
-    others = *speed_tables.WRITERS, *compare_results.WRITERS, photo_results.finetune_table
+    photos = photo_results.finetune_table, photo_checks.photo_checks_table
+    others = *speed_tables.WRITERS, *compare_results.WRITERS, *photos
     return {
         **{write.__name__: functools.partial(write, rows) for write in WRITERS},
         **{write.__name__: write for write in others},

@@ -1,4 +1,4 @@
-"""The `finetune` and `predict` commands."""
+"""The `finetune`, `predict` and `export` commands."""
 
 import argparse
 import contextlib
@@ -13,6 +13,7 @@ from keras_fc.vision.data.sheets import SHEET_OPTIONS
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.finetuning import finetune
 from keras_fc.vision.results import predicting
+from keras_fc.vision.results.exporting import EXPORT_HELP, add_export_options, export
 from keras_fc.vision.settings import (
     DEFAULT_MINUTES,
     DEFAULT_NETWORK,
@@ -80,7 +81,7 @@ def _add_finetune_options(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="keras-fc", description="From a folder of photos to a classifier and its answers."
+        prog="keras-fc", description="From a folder of photos to a classifier and its predictions."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     _add_finetune_options(
@@ -96,6 +97,9 @@ def _parser() -> argparse.ArgumentParser:
     add("paths", metavar="PATH", nargs="+", help="an image, or a folder to search at any depth")
     add("--top", type=int, default=1, metavar="N", help="classes for each image; default: 1")
     add("--report", metavar="FILE", help="also write an HTML page that shows the images by class")
+    add_export_options(
+        commands.add_parser("export", help="write one file for a phone", description=EXPORT_HELP)
+    )
     return parser
 
 
@@ -109,7 +113,9 @@ def run(argv: list[str] | None = None) -> Any:
     # TensorFlow takes the first calls of our several models for one that it keeps tracing again.
     logging.getLogger("tensorflow").addFilter(lambda line: "retracing" not in line.getMessage())
     try:
-        return _predict(**options) if command == "predict" else _finetune(parser, **options)
+        if command == "finetune":
+            return _finetune(parser, **options)
+        return _predict(**options) if command == "predict" else export(**options)
     except KeyboardInterrupt:
         advice = " Repeat the command to resume it." if command == "finetune" else ""
         print(f"\nInterrupted.{advice}", file=sys.stderr)

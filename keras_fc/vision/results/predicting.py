@@ -14,6 +14,7 @@ from keras_fc.vision.data.decoding import Levels
 from keras_fc.vision.data.walking import Walker
 from keras_fc.vision.errors import DataError
 from keras_fc.vision.results import pages
+from keras_fc.vision.results.accelerating import accelerated
 from keras_fc.vision.results.run_folder import Classifier
 from keras_fc.vision.results.spreadsheets import write_row
 
@@ -95,7 +96,8 @@ def predictions(
     def rows() -> Iterator[tuple[np.ndarray, bool | None]]:
         both = keras.layers.Concatenate(dtype="float32")([model.output, model.layers[-1].input])
         source = Source(load, np.zeros(len(files)), key="")
-        for batch in outputs(keras.Model(model.input, both), source, title=title):
+        network = accelerated(keras.Model(model.input, both), len(files))
+        for batch in outputs(network, source, title=title):
             probabilities, features = np.hsplit(batch, [len(class_names)])
             are_known = known.include(features).tolist() if known else [None] * len(batch)
             yield from zip(probabilities, are_known, strict=True)
