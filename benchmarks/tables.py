@@ -120,7 +120,6 @@ def time_table(rows: Rows) -> str:
 def ablation_table(rows: Rows) -> str:
     methods = {"The recipe": "recipe"}
     methods |= {f"Without `{part.name}`": f"recipe,without={part.name}" for part in RECIPE.parts()}
-    methods["With `Contraction(1.0)`"] = "recipe,contraction=1"
     return _shares(_trials(rows), methods, FEWER_SEEDS)
 
 

@@ -13,7 +13,7 @@ from keras_fc.parts.label_consistent import LabelConsistent
 from keras_fc.recipe import recipe
 from keras_fc.regularizing import regularize
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Diagnostics",

@@ -1,4 +1,4 @@
-"""Pictures of what the regularizers do. They need matplotlib: `pip install keras_fc[plots]`."""
+"""Pictures of what the regularizers do. They need the `plots` extra."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

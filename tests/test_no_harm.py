@@ -24,6 +24,10 @@ def mirrored(x, y):
     return x[:, ::-1].copy(), y
 
 
+def both_ways(x, y):
+    return np.concatenate([x, x[:, ::-1]]), np.tile(y, 2)
+
+
 class RandomMirror(keras.Layer):
     def __init__(self):
         super().__init__()
@@ -66,7 +70,7 @@ def fit(model, *data, epochs=12, **options):
 
 
 def augmentation_layers(user):
-    return fit(user.model(RandomMirror()), *user.train), mirrored(*user.test)
+    return fit(user.model(RandomMirror()), *user.train), both_ways(*user.test)
 
 
 def a_data_set_that_draws_anew(user):
@@ -120,7 +124,7 @@ def an_interrupted_fit(user):
 
 def train_on_batch_after_fit(user):
     model = fit(user.model(), *user.train, epochs=1)
-    for batch in support.batches(*mirrored(*user.train), 32) * 20:
+    for batch in support.batches(*mirrored(*user.train), 32) * 40:
         model.train_on_batch(*batch)
     return model, mirrored(*user.test)
 
@@ -130,11 +134,11 @@ def callbacks_that_watch_validation(user):
         keras.callbacks.ReduceLROnPlateau(patience=2),
         keras.callbacks.EarlyStopping(patience=4, restore_best_weights=True),
     ]
-    validation = mirrored(*samples(128, user.classes, 0))
+    validation = both_ways(*samples(128, user.classes, 0))
     model = fit(
         user.model(RandomMirror()), *user.train, validation_data=validation, callbacks=callbacks
     )
-    return model, mirrored(*user.test)
+    return model, both_ways(*user.test)
 
 
 def a_penalty_on_the_head(user):

@@ -1,7 +1,7 @@
 """Feeds the solver from a Keras model, and assigns its solution to the head."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import keras
 import numpy as np
@@ -9,12 +9,9 @@ import numpy as np
 from keras_fc.data.run import Run, Samples
 from keras_fc.data.task import Task
 from keras_fc.features.feature import Feature
+from keras_fc.heads.sampling import Batches, UnsolvableError
 from keras_fc.heads.solving import Head, solve_head
 from keras_fc.numerics import as_array
-
-
-class UnsolvableError(ValueError):
-    """The model or its data allow no solved head."""
 
 
 def has_plain_weights(layer: keras.Layer) -> bool:
@@ -36,7 +33,7 @@ def solve(run: Run, head_input: Feature) -> tuple[Head, np.ndarray, np.ndarray]:
         raise UnsolvableError("A head is solved on at least one sample. Received: none")
     exclusive = _is_exclusive(first, layer, run.task)
     counts = np.zeros((2, width))
-    batches = _batches(itertools.chain([first], stream), width, exclusive, counts)
+    batches = _batches(itertools.chain([first], stream), width, counts)
     head = solve_head(batches, exclusive=exclusive, use_bias=layer.use_bias)
     # Half a sample more on each side, for a class that the data lacks.
     yes, no = counts * (head.samples / counts.sum(axis=0)) + 0.5
@@ -57,30 +54,19 @@ def logits_of(layer: keras.Layer, features: np.ndarray) -> np.ndarray:
     return logits + as_array(layer.bias).astype("float32") if layer.use_bias else logits
 
 
-def _batches(
-    stream: Iterable[Samples], width: int, exclusive: bool, counts: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _batches(stream: Iterable[Samples], width: int, counts: np.ndarray) -> Batches:
+    """Yields what the solver takes, and adds up each output's yes and no in `counts`."""
     for (features,), _, targets, weights in stream:
-        features, targets = _rows(features), np.clip(targets[:, -width:], 0, 1)
-        if not np.isfinite(features).all() or not (weights >= 0).all():
-            raise UnsolvableError(
-                "A head is solved on finite features, with weights of zero or more. Received: "
-                "a NaN or an infinity in the head's input, or a negative weight"
-            )
-        if exclusive:  # Cross-entropy weighs a sample by the sum of its labels.
-            totals = targets.sum(axis=1)
-            targets, weights = targets / np.maximum(totals, 1e-30)[:, None], weights * totals
+        targets = np.clip(targets[:, -width:], 0, 1)
         counts += [weights @ targets, weights @ (1 - targets)]
-        yield features, targets, weights
-    if not counts.any():
-        raise UnsolvableError(
-            "A head is solved on samples with a weight above zero. Received: none"
-        )
+        yield _rows(features), targets, weights
 
 
 def _is_exclusive(samples: Samples, layer: keras.Layer, task: Task) -> bool:
     """Tells a softmax from sigmoids, by what the model makes of the head's logits."""
     logits, outputs = logits_of(layer, _rows(samples.features[0])), _rows(samples.outputs)
+    if not np.isfinite(logits).all():
+        raise UnsolvableError("To solve a head, its features must be finite. Received: NaN or inf")
     log_softmax = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
     def gives(expected: np.ndarray) -> bool:
@@ -101,7 +87,7 @@ def _is_exclusive(samples: Samples, layer: keras.Layer, task: Task) -> bool:
         return True
     raise UnsolvableError(
         "The model's output must be the head's logits under a classifier's loss, their softmax or "
-        f"their sigmoid, for features that are finite. Received: another function of {layer.name!r}"
+        f"their sigmoid. Received: another function of {layer.name!r}"
     )
 
 

@@ -12,6 +12,10 @@ _MAX_ROWS, _MAX_VALUES = 2**15, 2**26
 _WIDE_ROWS, _MAX_WIDE_VALUES = 2**13, 2**28
 
 
+class UnsolvableError(ValueError):
+    """The model or its data allow no solved head."""
+
+
 class Rows(NamedTuple):
     """Features `(n, d)`, targets `(n, k)`, and weights `(n,)` above zero."""
 
@@ -50,7 +54,9 @@ def draw_sample(batches: Batches, exclusive: bool) -> tuple[Rows, int]:
             pieces.append(thinned())
             held = capacity
     if not count:
-        raise ValueError("A head is solved on samples with a weight above zero. Received: none")
+        raise UnsolvableError(
+            "A head is solved on samples with a weight above zero. Received: none"
+        )
     features, targets, weights, classes, _ = thinned()
     weights *= totals[classes] / np.bincount(classes, weights)[classes]
     return Rows(features, targets, weights), count
@@ -97,4 +103,6 @@ def _checked(batches: Batches, exclusive: bool) -> Iterator[Rows]:
 
 def _require(is_valid: np.ndarray, values: np.ndarray, expectation: str) -> None:
     if not is_valid.all():
-        raise ValueError(f"To solve a head, its {expectation}. Received: {values[~is_valid][0]}")
+        raise UnsolvableError(
+            f"To solve a head, its {expectation}. Received: {values[~is_valid][0]}"
+        )

@@ -12,9 +12,14 @@ from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
 from keras_fc.heads import fitting
 from keras_fc.numerics import Tensor, as_array, cast, check_strength, widen
-from keras_fc.parts import solved_head
 from keras_fc.parts.contraction import half_mean_square
 from keras_fc.parts.part import Batch, Part
+from keras_fc.parts.solved_head import (
+    can_be_replaced,
+    follows_untrained_layer,
+    is_untrained,
+    trains_alone,
+)
 
 # Enough samples to know a mean square and a margin to a few percent.
 _SAMPLES_TO_READ = 512
@@ -26,8 +31,8 @@ class _Start(NamedTuple):
 
     mean_square: Any
     margin: Any
-    softening: Any
-    weight: Any
+    factor: Any
+    max_weight: Any
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -35,34 +40,37 @@ class AdaptiveContraction(Part):
     """Contracts the head's input while pretrained layers train, under a softened head.
 
     A head that fits the training set leaves almost no gradient for the layers before it. So in
-    training the logits are multiplied by a factor below one. After each epoch the head is rescaled
-    to the margin that it started with, which keeps the model calibrated and changes no prediction.
-    The margin is the mean lead of the true class's logit over the mean logit.
+    training the logits are multiplied by a factor, which starts at one or less. After each epoch
+    the head is rescaled toward the margin that it started with, which keeps the model calibrated
+    and changes no prediction. The margin is the mean lead of the true class's logit.
 
     Args:
-        strength: The weight of `mean(z²) / 2`, relative to the first mean square of `z`.
-        softening: The first factor on the logits in training.
+        strength: The most that `mean(z²) / 2` weighs, relative to the first mean square of `z`.
+        margin: The margin that training starts from, if the head has a greater one.
+        head_share: `sum(z²) / 2` weighs at most this share of the mean square norm of the softened
+            head's columns. A small head then can't be outweighed.
         floor: Contraction stops at this share of the first mean square, so `z` can't collapse.
     """
 
     needs_labels = True
     training_only = True
+    log_names = ("factor",)
 
     def __init__(
         self,
         strength: float = 3.0,
-        softening: float = 0.25,
+        margin: float = 3.5,
+        head_share: float = 0.007,
         floor: float = 0.1,
         name: str = "adaptive_contraction",
         **kwargs: Any,
     ) -> None:
         super().__init__(check_strength(strength), name=name, **kwargs)
-        self.softening = check_strength(softening, "softening")
+        self.margin = check_strength(margin, "margin")
+        self.head_share = check_strength(head_share, "head_share")
         self.floor = check_strength(floor, "floor")
-        if not 0 < self.softening <= 1:
-            raise ValueError(
-                f"`softening` must be above 0, and at most 1. Received: softening={softening!r}"
-            )
+        if not self.margin:
+            raise ValueError(f"`margin` must be above zero. Received: margin={margin!r}")
         self._is_on = False
 
     def listen(self, network: Network) -> Sequence[Feature]:
@@ -74,24 +82,27 @@ class AdaptiveContraction(Part):
         self._start = self.add_state("start", (len(_Start._fields),))
         self._factor = self.add_state("factor")
         self._margin = self.add_state("margin")  # A running mean, with the factor.
+        self._most_trainable = self.add_state("most_trainable")
 
     def is_active(self) -> bool:
         return self._is_on
 
     def on_fit_begin(self, run: Run) -> None:
         self._is_on = False
-        if not self.features or not run.task.is_cross_entropy:
+        if not self.features:
             return
         model, head = self.network.model, self.features[1].layer
+        # A network that began from scratch looks trained in its next `fit`. So it is judged once,
+        # and again only when more layers are thawed.
+        if has_thawed := len(model.trainable_weights) > as_array(self._most_trainable):
+            self._most_trainable.assign(len(model.trainable_weights))
         # A penalty on the head would shrink what calibration scales back up.
-        is_penalized = any(weight.regularizer for weight in head.weights)
-        if is_penalized or solved_head.trains_alone(model, head):
+        if not run.task.is_cross_entropy or any(weight.regularizer for weight in head.weights):
             return
-        if not solved_head.can_be_replaced(model, head):
+        if trains_alone(model, head) or not can_be_replaced(model, head):
             return
-        if not as_array(self._start).any():
-            if solved_head.is_untrained(head) or solved_head.follows_untrained_layer(model, head):
-                return
+        is_unmeasured = has_thawed and not as_array(self._start).any()
+        if is_unmeasured and not (is_untrained(head) or follows_untrained_layer(model, head)):
             self._measure_start(run)
         self._is_on = bool(as_array(self._start).any())
 
@@ -107,12 +118,17 @@ class AdaptiveContraction(Part):
         logits = fitting.logits_of(head_input.layer, inputs)
         mean_square = np.mean(np.square(inputs))
         margin = weights @ _margins(logits, labels, np) / max(weights.sum(), 1e-30)
-        if 0 < margin < np.inf and mean_square > 0:
-            found = np.array([mean_square, margin, self.softening, 1 / mean_square])
-            start = _Start(*run.broadcast(found))
-            self._start.assign(np.array(start))
-            self._factor.assign(start.softening)
-            self._margin.assign(start.softening * start.margin)
+        if not (0 < margin < np.inf and mean_square > 0):
+            return
+        factor = min(self.margin / margin, 1)
+        kernel = as_array(head_input.layer.kernel).astype("float32").reshape(inputs.shape[1], -1)
+        kernel = factor * _with_two_classes(kernel, np)
+        # `kernel.var` leaves out what all classes share, which moves no probability.
+        most = self.head_share * len(kernel) * kernel.var(axis=1).sum()
+        start = _Start(*run.broadcast(np.array([mean_square, margin, factor, most])))
+        self._start.assign(np.array(start))
+        self._factor.assign(start.factor)
+        self._margin.assign(start.factor * start.margin)
 
     def transform(self, value: Tensor, index: int) -> Tensor:
         return value * cast(widen(self._factor), value.dtype) if index == 1 else value
@@ -120,9 +136,10 @@ class AdaptiveContraction(Part):
     def loss(self, batch: Batch) -> Tensor:
         start = _Start(*ops.unstack(widen(self._start)))
         excess = ops.relu(half_mean_square(batch.feature) - self.floor * start.mean_square / 2)
-        return widen(self.strength_weight) * start.weight * batch.task_scale() * excess
+        weight = ops.minimum(widen(self.strength_weight) / start.mean_square, start.max_weight)
+        return weight * batch.task_scale() * excess
 
-    def update(self, batch: Batch) -> None:
+    def update(self, batch: Batch) -> dict[str, Tensor]:
         factor, margin = widen(self._factor), widen(self._margin)
         logits, labels = widen(ops.stop_gradient(batch.readings[1].value)), batch.labels
         logits = ops.reshape(logits, (-1, self.features[1].layer.kernel.shape[-1]))
@@ -132,6 +149,7 @@ class AdaptiveContraction(Part):
         change = change * (labels.count / (labels.count + _SAMPLES_TO_AVERAGE))
         # A step that overflows in 16 bits must leave no trace.
         self._margin.assign(margin + ops.where(ops.isfinite(change), change, 0))
+        return {"factor": factor}
 
     def on_epoch_end(self, run: Run, epoch: int) -> None:
         if not self._is_on:
@@ -139,7 +157,7 @@ class AdaptiveContraction(Part):
         start = _Start(*as_array(self._start))
         factor, margin = as_array(self._factor), run.broadcast(as_array(self._margin))
         # The head takes over what the factor gives up, so training sees the same logits.
-        calibrated = np.clip(margin / start.margin, start.softening, 1)
+        calibrated = np.clip(margin / start.margin, start.factor, 1)
         for weight in self.features[1].layer.weights:
             weight.assign(as_array(weight) * (factor / calibrated))
         self._factor.assign(calibrated)
@@ -155,7 +173,12 @@ class AdaptiveContraction(Part):
 
 
 def _margins(logits: Tensor, labels: Tensor, xp: Any) -> Tensor:
-    """Returns each sample's margin. `xp` is `keras.ops` or NumPy."""
-    if logits.shape[1] == 1:  # A sigmoid is the softmax of zero and its input.
-        logits = xp.concatenate([xp.zeros_like(logits), logits], axis=1)
-    return xp.sum(labels * (logits - xp.mean(logits, axis=1, keepdims=True)), axis=1)
+    """Returns each true logit less the mean of the others. `xp` is `keras.ops` or NumPy."""
+    logits = _with_two_classes(logits, xp)
+    leads = xp.sum(labels * (logits - xp.mean(logits, axis=1, keepdims=True)), axis=1)
+    return leads * (logits.shape[1] / (logits.shape[1] - 1))
+
+
+def _with_two_classes(x: Tensor, xp: Any) -> Tensor:
+    """A sigmoid of one unit is the softmax of zero and that unit."""
+    return xp.concatenate([xp.zeros_like(x), x], axis=1) if x.shape[1] == 1 else x

@@ -13,6 +13,7 @@ from keras_fc.features import layer_tree
 from keras_fc.features.feature import Feature
 from keras_fc.features.network import Network
 from keras_fc.heads import fitting
+from keras_fc.heads.sampling import UnsolvableError
 from keras_fc.numerics import as_array, check_strength
 from keras_fc.parts.part import Part
 
@@ -67,7 +68,7 @@ class SolvedHead(Part):
             return
         try:
             head, prior, totals = fitting.solve(run, self.features[0])
-        except fitting.UnsolvableError:
+        except UnsolvableError:
             return
         # A solution would be set against a class that is still to come, and with one sample a
         # class there is no cross-validation to choose it by.

@@ -43,6 +43,21 @@ def recipe_of_format_4():
     return keras_fc.regularize(support.plain_net(), parts=chosen)
 
 
+def recipe_of_format_5():
+    """Fine-tunes a network whose weights look trained, so that every part acts."""
+    chosen = [
+        parts.SolvedHead(6.0, 1.5, 0.2),
+        parts.AdaptiveContraction(3.0, 0.1, 0.007, 0.1),
+        parts.AdaptiveConsistency(30, None, 1.5, 2, True, 2e-4, 0.9),
+        parts.Noise(0.4, 2),
+    ]
+    net = support.plain_net()
+    support.compiled(net, optimizer=keras.optimizers.Adam(0.1)).fit(
+        *support.data(), epochs=9, verbose=0
+    )
+    return keras_fc.regularize(keras_fc.strip(net), parts=chosen)
+
+
 # A name stands for one model for ever, so none of these may rest on a default.
 MODELS = {
     "layers": with_layers,
@@ -58,6 +73,7 @@ MODELS = {
     ),
     "recipe": recipe_of_format_2,
     "parts": recipe_of_format_4,
+    "finetuning": recipe_of_format_5,
     "scaled": lambda: keras_fc.regularize(
         chain(layers.Rescaling(9.0), fc(), head()),
         contraction=0.1,
