@@ -68,8 +68,7 @@ def test_the_file_alone_predicts_as_the_run_in_a_third_of_the_space(format, run,
     needs(format)
     path = export(run, format)
     said = capsys.readouterr().out
-    assert "changes 0 of 200" in said
-    assert "learned from 6 of them" in said
+    assert "0 new photos and blends of 6 training photos" in said
     assert "shorter side to 9, and take the central 8 x 8" in said
     assert path.stat().st_size < 4 * 192 * 256 / 3
     assert not list(run.glob(".export*"))
@@ -110,14 +109,33 @@ class Imitation:
     ("mistakes", "quantize", "kept"),
     [
         (1, None, "quantized"),
-        (2, None, "float32"),
-        (2, True, "quantized"),
+        (5, None, "float32"),
+        (5, True, "quantized"),
         (0, False, "float32"),
     ],
 )
-def test_quantizing_must_change_under_one_percent(mistakes, quantize, kept, run, monkeypatch):
+def test_quantizing_must_cost_under_a_point(mistakes, quantize, kept, run, monkeypatch):
     monkeypatch.setitem(exporting.FORMATS, "onnx", Imitation(quantized=mistakes))
     assert export(run, "onnx", quantize=quantize).read_text() == kept
+
+
+def test_a_changed_prediction_costs_the_chance_that_it_gives_up():
+    expected = np.array([[0.51, 0.49], [0.9, 0.1], [0.9, 0.1], [0.8, 0.2]])
+    found = np.array([[0.49, 0.51], [0.6, 0.4], [0.4, 0.6], [np.nan, np.nan]])
+    assert exporting._points_lost(expected, found) == pytest.approx((2 + 0 + 80 + 80) / 4)
+
+
+@on_tensorflow
+def test_a_bias_shows_even_if_every_training_photo_stays_right(run, photos, monkeypatch):
+    class Biased(Imitation):
+        def load(self, path, threads):
+            bias = [10 if path.read_text() == "quantized" else 1, 1, 1]
+            return lambda image: self.model.predict_on_batch(image) * bias
+
+    monkeypatch.setitem(exporting.FORMATS, "onnx", Biased())
+    assert export(run, "onnx").read_text() == "float32"
+    monkeypatch.setattr(exporting, "recorded_photos", lambda _: {})
+    assert export(run, "onnx", photos=photos).read_text() == "quantized"
 
 
 @on_tensorflow
@@ -146,7 +164,7 @@ def test_an_earlier_release_is_quantized_only_given_photos(tmp_path, photos, mon
     with pytest.raises(vision.DataError, match="give --photos"):
         exported("--quantize")
     assert exported("--photos", photos) == "quantized"
-    assert "learned from" not in capsys.readouterr().out
+    assert "6 new photos and blends of 0" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -173,7 +191,7 @@ def test_other_back_ends_export_too(run, photos, capsys):
     needs("litert")
     path = export(run, output=run / "phone.tflite", quantize=True, photos=photos)
     assert metadata_of(path, "class_names") == list(CLASSES)
-    assert "changes 0 of 200" in capsys.readouterr().out
+    assert "of 200 predictions" in capsys.readouterr().out
     with pytest.raises(vision.DataError, match="^--photos must be a folder"):
         export(run, photos=run / "nowhere")
 

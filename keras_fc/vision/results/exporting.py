@@ -1,6 +1,7 @@
 """One file for a phone or a server, checked against the model that it comes from."""
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -8,7 +9,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import keras
@@ -23,12 +24,12 @@ from keras_fc.vision.results.export_formats import FORMATS, INPUT, ONNX, LiteRT
 from keras_fc.vision.results.run_folder import Classifier, recorded_photos
 
 EXPORT_HELP = """Write the model and its class names as one file, and check it against the model.
-It is quantized to a quarter of the size if that changes under 1% of its predictions."""
-# The most that a probability of the float32 file may differ from the model's.
-TOLERANCE = 1e-3
+It is quantized to a quarter of the size if that costs under a point of accuracy."""
+# The share by which a probability of the float32 file may differ from the model's. An absolute
+# limit would miss a fault wherever the model is sure.
+TOLERANCE, NEGLIGIBLE = 0.01, 1e-12
 FLOAT_CHECKS, QUANTIZED_CHECKS = 4, 200
-# A prediction that stays the same costs no accuracy, so this share bounds the cost without labels.
-MOST_CHANGED = 0.01
+MOST_POINTS = 1.0
 # Views from this one on are random crops that training has not used.
 FIRST_NEW_VIEW = 1000
 
@@ -41,7 +42,7 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--quantize",
         action=argparse.BooleanOptionalAction,
-        help="8-bit weights; default: if that changes under 1%% of the predictions",
+        help="8-bit weights; default: if that costs under a point of accuracy",
     )
     add("--photos", metavar="DIR", help="check on these, best new ones; default: the run's own")
 
@@ -60,8 +61,8 @@ def export(
         run: The output folder of `finetune`.
         format: "litert" or "onnx".
         output: The file to write. The default is `model.tflite` or `model.onnx` in `run`.
-        quantize: Whether to store 8-bit weights. The default is to do so if that changes under 1%
-            of the predictions, and so costs under a point of accuracy.
+        quantize: Whether to store 8-bit weights. The default is to do so if that costs under a
+            point of accuracy.
         photos: A folder of photos to check the file on. The default is the run's own.
 
     Returns:
@@ -83,21 +84,28 @@ def export(
         _export_on_tensorflow([*options, "--", str(run)])
         return output
     unseen, learned = _photos(run, photos)
-    classifier = Classifier.load(run)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
-        try:
-            path = _checked_file(classifier, writer, Path(scratch), unseen, learned, quantize)
-        except ImportError as error:
-            raise DataError(f"Exporting needs keras_fc's `export` extra: {error}") from error
-        except (DataError, OSError):
-            raise
-        except Exception as error:  # The converters raise errors of many kinds.
-            raise DataError(f"The model in {run} can't be written as {format}: {error}") from error
-        path.replace(output)
+    with keras.device("cpu:0"):  # A GPU's reduced precision would fail the check.
+        classifier = Classifier.load(run)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
+            with _explaining_errors(run):
+                path = _checked_file(classifier, writer, Path(scratch), unseen, learned, quantize)
+            path.replace(output)
     print(f"Saved {output}, {output.stat().st_size / 1e6:.1f} MB")
     print(_instructions(classifier, writer))
     return output
+
+
+@contextlib.contextmanager
+def _explaining_errors(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise DataError(f"Exporting needs keras_fc's `export` extra: {error}") from error
+    except (DataError, OSError):
+        raise
+    except Exception as error:  # The converters raise errors of many kinds.
+        raise DataError(f"The model in {run} can't be converted: {error}") from error
 
 
 def _export_on_tensorflow(arguments: list[str]) -> None:
@@ -153,7 +161,7 @@ def _checked_file(
         writer.add_metadata(path, metadata)
         exported = writer.load(path, os.process_cpu_count() or 1)
         pairs, show = [], progress(f"Checking the {path.stem} file", count)
-        for image in itertools.islice(_inputs(classifier.preparation, photos), count):
+        for image in itertools.islice(_inputs(classifier.preparation, unseen, learned), count):
             pairs.append([model.predict_on_batch(image)[0], exported(image)[0]])
             show(len(pairs))
         return np.stack(pairs, axis=1)
@@ -162,12 +170,13 @@ def _checked_file(
     skip_unused_tokens(model)
     writer.convert(model, full := folder / f"float32{writer.suffix}")
     expected, found = compare(full, FLOAT_CHECKS)
-    if not (difference := np.abs(found - expected).max()) <= TOLERANCE:
+    difference = np.max(np.abs(found - expected) / (expected + NEGLIGIBLE))
+    if not difference <= TOLERANCE:
         raise DataError(
-            f"The converted model's probabilities differ from the model's by {difference:.2g}, "
-            "so it was not saved. Try the other --format, or another KERAS_BACKEND."
+            f"The converted probabilities differ from the model's by up to {difference:.1%}, "
+            "so the file was not saved. Try the other --format."
         )
-    print(f"In float32, probabilities differ from the model's by {difference:.1g} at most.")
+    print(f"In float32, probabilities differ from the model's by {difference:.3%} at most.")
     if quantize is False:
         return full
     if not photos:
@@ -179,29 +188,42 @@ def _checked_file(
 
     writer.quantize(model, full, small := folder / f"quantized{writer.suffix}")
     expected, found = compare(small, QUANTIZED_CHECKS)
-    changed = np.sum((found.argmax(1) != expected.argmax(1)) | ~np.isfinite(found).all(1))
+    points = _points_lost(expected, found)
     print(
-        f"Quantizing changes {changed} of {len(found)} predictions, on random crops of "
-        f"{len(photos)} photos, and a probability by {np.abs(found - expected).max():.2g} at most."
+        f"Quantizing costs an estimated {points:.2f} points of accuracy. It changes "
+        f"{np.sum(found.argmax(1) != expected.argmax(1))} of {len(found)} predictions, on crops of "
+        f"{len(unseen)} new photos and blends of {len(learned)} training photos."
     )
-    if learned:
-        print(
-            f"The model learned from {len(learned)} of them. New photos may change more often: "
-            "check some with --photos."
-        )
-    if quantize or changed < MOST_CHANGED * len(found):
+    if quantize or points < MOST_POINTS:
         return small
-    print("Not quantized, since that may cost a point of accuracy. --quantize does it anyway.")
+    print("Not quantized. --quantize does it anyway.")
     return full
 
 
-def _inputs(preparation: Preparation, photos: Sequence[Path]) -> Iterator[np.ndarray]:
+def _points_lost(expected: np.ndarray, found: np.ndarray) -> float:
+    """Returns the accuracy that `found` loses, if each class is as likely as `expected` says.
+
+    It needs no labels, and varies far less than a count of mistakes on so few photos.
+    """
+    chance = expected[np.arange(len(found)), found.argmax(1)] * np.isfinite(found).all(1)
+    return 100 * float(np.mean(expected.max(1) - chance))
+
+
+def _inputs(
+    preparation: Preparation, unseen: list[Path], learned: list[Path]
+) -> Iterator[np.ndarray]:
     """Yields batches of one random crop, from each photo in turn. With no photos it is noise."""
-    for index in itertools.count():
-        if photos:
-            image = preparation.view(photos[index % len(photos)], FIRST_NEW_VIEW + index)
+    rng, photos = np.random.default_rng(0), unseen + learned
+    for view in itertools.count(FIRST_NEW_VIEW):
+        if not photos:
+            image = rng.uniform(0, 255, (preparation.size, preparation.size, 3))
         else:
-            image = np.random.default_rng(index).integers(256, size=(*[preparation.size] * 2, 3))
+            index = (view - FIRST_NEW_VIEW) % len(photos)
+            image = preparation.view(photos[index], view)
+            if index >= len(unseen):
+                # A model is so sure of its training photos that even bad quantizing changes none.
+                other, share = photos[rng.integers(len(photos))], rng.uniform(0, 0.5)
+                image = (1 - share) * image + share * preparation.view(other, view)
         yield image[None].astype("float32")
 
 
