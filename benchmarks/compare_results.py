@@ -1,13 +1,10 @@
 """The tables of docs/compare.md, from the measurements of `compare`."""
 
-from pathlib import Path
-
 import numpy as np
 
-from benchmarks import gains, records
+from benchmarks import gains
 from benchmarks.markdown_tables import table
 from benchmarks.measurements import latest
-from benchmarks.runner import SEEDS, Runner
 
 
 def honesty_table() -> str:
@@ -22,28 +19,21 @@ def honesty_table() -> str:
     return table(["Methods", "Trials", "`compare` sees a difference", "A t-test on runs"], rows)
 
 
-def choice_table(folder: Path = records.FOLDER) -> str:
-    found, rows, shares, seconds = latest("compare_tables", "table", "seed"), [], [], []
+def choice_table() -> str:
+    found, rows, shares = latest("compare_tables", "table", "seed"), [], []
     for name in dict.fromkeys(record["table"] for record in found):
-        runner, ours = Runner(name, folder), [record for record in found if record["table"] == name]
-        theirs = [
-            records.values([runner.record(runner.method(m), seed) for seed in SEEDS], "test_error")
-            for m in ("plain", "rival")
-        ]
-        errors = [*theirs, records.values(ours, "test_error")]
-        shares.append([gains.removed(errors[0], other) for other in errors[1:]])
-        cells = [f"{e.mean():.2f}" for e in errors]
-        cells += ["; ".join(dict.fromkeys(record["best"] for record in ours)), "", ""]
-        # Only the rivals' back end gives times to set beside theirs.
-        if timed := [record for record in ours if record["backend"] == "tensorflow"]:
-            seconds.append([runner.tuning_seconds, records.values(timed, "cpu_seconds").mean()])
-            cells[-2:] = (f"{value:.0f}" for value in seconds[-1])
-        rows.append([f"`{name}`", *cells])
+        records = [record for record in found if record["table"] == name]
+        errors = np.array(
+            [[r["test_errors"][m] for m in ("plain", "recipe", r["best"])] for r in records]
+        ).T
+        shares.append(gains.removed(errors[0], errors[1:]))
+        cells = [" / ".join(f"{error:.2f}" for error in by_seed) for by_seed in errors]
+        chosen = " / ".join(record["best"] for record in records)
+        seconds = np.mean([record["cpu_seconds"] for record in records])
+        rows.append([f"`{name}`", *cells, chosen, f"{seconds:.0f}"])
     means = (f"**{share:.1f}%**" for share in np.mean(shares, axis=0))
-    totals = (f"**{total:.0f}**" for total in np.sum(seconds, axis=0))
-    rows.append(["Plain error removed, and all seconds", "", *means, "", *totals])
-    header = ["Plain", "Tuned rival", "`fit_best()`", "It chose", "Tuning, s", "`compare`, s"]
-    return table(["Table", *header], rows)
+    rows.append(["Plain error removed", "", *means, "", ""])
+    return table(["Table", "Plain", "Recipe", "`fit_best()`", "It chose", "`compare`, s"], rows)
 
 
 def overhead_table() -> str:

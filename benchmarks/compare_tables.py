@@ -1,9 +1,9 @@
-"""`compare(...).fit_best()` on the benchmark's tables, for the rivals' tuning to be measured by.
+"""`compare(...).fit_best()` on the benchmark's tables, beside the plain model and the recipe.
 
-    python -m benchmarks.compare_tables --seeds 0 1
+    KERAS_BACKEND=jax python -m benchmarks.compare_tables --seeds 0 1
 
-`compare` gets the training split alone, where the rivals are tuned on a validation split that is
-several times as large. A run that has a record is skipped.
+`compare` gets the training split alone. The three final models have the same starting weights and
+order of data, and are scored on the test split. A run that has a record is skipped.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
     y = labels[:, None] if data.num_classes == 2 else np.eye(data.num_classes)[labels]
     epochs = round(workload.steps / math.ceil(len(labels) / workload.batch_size))
 
-    start, cpu_start = time.perf_counter(), time.process_time()
+    start = time.process_time()
     result = keras_fc.compare(
         lambda: training.build(workload, data.num_classes),
         x,
@@ -41,14 +41,14 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
         batch_size=workload.batch_size,
         verbose=0,
     )
-    model = result.fit_best()
-    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
+    seconds, errors = time.process_time() - start, {}
+    for method in dict.fromkeys(["plain", "recipe", result.best]):
+        logits = scoring.predict(result.fit_best(method), data.test.x)
+        errors[method] = round(scoring.head_scores(logits, data.test.y)["error"], 2)
     return {
         "best": result.best,
-        "test_error": round(
-            scoring.head_scores(scoring.predict(model, data.test.x), data.test.y)["error"], 2
-        ),
-        **{name: round(value, 1) for name, value in times.items()},
+        "test_errors": errors,
+        "cpu_seconds": round(seconds, 1),
         "fold_errors": {name: round(100 * s.error, 2) for name, s in result.scores.items()},
         "failures": result.failures,
     }
