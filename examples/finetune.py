@@ -14,8 +14,8 @@ In a program of your own, the second command and the use of its result are:
     from keras_fc import vision
 
     vision.finetune("photos", "run", paper=True, contraction=True)
-    for answer in vision.predict("run", "new_photos"):
-        print(answer.path, answer.class_name, answer.probability)
+    for found in vision.predict("run", "new_photos"):
+        print(found.path, found.class_name, found.probability)
 """
 
 import sys

@@ -182,7 +182,7 @@ def test_predict_writes_csv_and_goes_on_past_a_bad_file(trained, tmp_path, capsy
 
 
 def test_the_docs_lines_feed_the_model_as_predict_does(trained, tmp_path, monkeypatch):
-    page = (support.ROOT / "docs" / "finetuning.md").read_text(encoding="utf-8")
+    page = (support.ROOT / "docs" / "predicting.md").read_text(encoding="utf-8")
     (code,) = [c for c in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "ImageOps" in c]
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained[1], "run")

@@ -66,7 +66,8 @@ class Learner:
         """Trains the network where that can pay, and keeps it if it beats the solved head."""
         phases = Phases(self.features, self.splits, self.output, self.began)
         if reason := phases.reason_to_skip(1 - self.result["head"].get("val_accuracy", 0)):
-            print(f"No fine-tuning: {reason}.")
+            advice = " To try it anyway, give --epochs N." if self.settings.epochs is None else ""
+            print(f"No fine-tuning: {reason}.{advice}")
             self.result["finetuning"] = {"epoch": 0, "stopped": reason}
             return
         if not all(self.splits.values()):

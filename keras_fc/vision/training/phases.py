@@ -20,7 +20,7 @@ from keras_fc.vision.training.heads import LinearHead
 from keras_fc.vision.training.schedule import Schedule
 
 # The peak for Adam and RMSprop, by the kind of network: for its last stage, and for all stages.
-LEARNING_RATES = {"convnet": (3e-4, 1e-4), "transformer": (1e-5, 1e-5), "vgg": (1e-5, 1e-5)}
+LEARNING_RATES = {"convnet": (3e-4, 1e-5), "transformer": (1e-5, 1e-5), "vgg": (1e-5, 1e-5)}
 SGD_LEARNING_RATE = 1e-3
 # The steps to aim for, within these epochs. Fresh augmentation bears more than cached views do.
 CACHED_STEPS, AUGMENTED_STEPS = 384, 2000
