@@ -48,7 +48,8 @@ def oracle(weights, x, y, epochs, strength=3.0, head_share=0.007, floor=0.1):
             logits = factor * (z @ w2 + b2)
             odds = np.exp(logits)
             errors = factor * (odds / (is_sigmoid + odds.sum(axis=1, keepdims=True)) - q) / 16
-            pull = weight * z / z.size * (np.mean(z**2) > floor * size)
+            kept = np.clip(margin(logits, q) / (least * target), 0, 1)
+            pull = kept**2 * weight * z / z.size * (np.mean(z**2) > floor * size)
             slopes = (errors @ w2.T + pull) * (z > 0)
             running += (margin(logits, q) - running) * 16 / (16 + 128)
             w1, b1 = w1 - LEARNING_RATE * inputs.T @ slopes, b1 - LEARNING_RATE * slopes.sum(axis=0)
@@ -112,13 +113,12 @@ def test_dropout_before_the_head_does_not_strengthen_it():
         model = keras_fc.regularize(pretrained(3, None, *between), parts=[AdaptiveContraction()])
         history = fit(compiled(model, optimizer=keras.optimizers.SGD(0.0)), X, Y)
         losses += history["adaptive_contraction_loss"]
-    assert losses[0] == pytest.approx(losses[1])
-    assert losses[0] > 0
+    assert 0 < losses[1] <= losses[0]
 
 
 def test_no_strength_collapses_the_feature():
     sizes = []
-    for floor in (0.0, 0.1):
+    for floor in (0.0, 0.2):
         net, part = pretrained(), AdaptiveContraction(1e3, head_share=1e3, floor=floor)
         feature = keras.Model(net.inputs[0], net.get_layer("fc").output)
         first = np.mean(numpy(feature(X)) ** 2)
@@ -127,8 +127,8 @@ def test_no_strength_collapses_the_feature():
         )
         fit(model, X, Y, batch_size=48, epochs=150)
         sizes.append(np.mean(numpy(feature(X)) ** 2) / first)
-    assert sizes[0] < 0.03
-    assert sizes[1] > 0.07
+    assert sizes[0] < 0.1
+    assert sizes[1] > 0.15
 
 
 def from_scratch():

@@ -285,6 +285,35 @@ def test_under_trained_layers_the_solution_stands_and_under_untrained_ones_rare_
             np.testing.assert_equal(net.get_weights(), before)
 
 
+@pytest.mark.parametrize(
+    ("make_optimizer", "share"),
+    [
+        (lambda size: keras.optimizers.Adam(size / 100), 1),
+        (lambda size: keras.optimizers.Adam(size / 15), 0.5),
+        (lambda size: keras.optimizers.LossScaleOptimizer(keras.optimizers.RMSprop(size)), 0.25),
+        (keras.optimizers.SGD, 1),
+    ],
+    ids=["slow Adam", "fast Adam", "very fast RMSprop", "SGD"],
+)
+def test_a_head_that_the_optimizer_would_soon_regrow_starts_smaller(make_optimizer, share):
+    net, starts = classifier(), []
+    full = keras_fc.fit_head(keras_fc.strip(net), X, Y).kernel
+    model = compiled(keras_fc.regularize(net), optimizer=make_optimizer(float(full.std())))
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: starts.append(numpy(net.get_layer("head").kernel))
+    )
+    fit(model, X, Y, callbacks=[note])
+    np.testing.assert_allclose(starts[0], share * full, atol=1e-3)
+
+
+def test_under_untrained_layers_labels_that_the_features_hardly_explain_veto_the_solution():
+    net = classifier()
+    net.get_layer("fc").trainable = True
+    before = net.get_weights()
+    fit(unmoving(net), X, np.random.default_rng(0).permutation(Y))
+    np.testing.assert_equal(net.get_weights(), before)
+
+
 def test_mixed_precision():
     keras.config.set_dtype_policy("mixed_bfloat16")
     fit(unmoving(net := classifier(3, "softmax")), X, Y)

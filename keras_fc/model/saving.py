@@ -71,6 +71,9 @@ def upgraded_config(config: dict[str, Any], version: int) -> dict[str, Any]:
     parts = config["parts"] if version >= 4 else map(_part_of_term, config["terms"])
     # Format 4's anchor held a copy of the head, and nothing that the model has learned.
     kept = [entry for entry in parts if entry["part"]["registered_name"] != "keras_fc>Anchor"]
+    for part in (entry["part"] for entry in kept):
+        if part["registered_name"] == "keras_fc>SolvedHead":
+            part["config"] = {"min_gain": 0, "regrowth_steps": 0} | part["config"]
     return {**config, "parts": kept}
 
 

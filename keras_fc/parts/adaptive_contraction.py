@@ -42,7 +42,8 @@ class AdaptiveContraction(Part):
     A head that fits the training set leaves almost no gradient for the layers before it. So in
     training the logits are multiplied by a factor, which starts at one or less. After each epoch
     the head is rescaled toward the margin that it started with, which keeps the model calibrated
-    and changes no prediction. The margin is the mean lead of the true class's logit.
+    and changes no prediction. The margin is the mean lead of the true class's logit. Contraction
+    weakens in a batch whose margin is below the one that training started from.
 
     Args:
         strength: The most that `mean(z²) / 2` weighs, relative to the first mean square of `z`.
@@ -133,23 +134,29 @@ class AdaptiveContraction(Part):
     def transform(self, value: Tensor, index: int) -> Tensor:
         return value * cast(widen(self._factor), value.dtype) if index == 1 else value
 
-    def loss(self, batch: Batch) -> Tensor:
-        start = _Start(*ops.unstack(widen(self._start)))
-        excess = ops.relu(half_mean_square(batch.feature) - self.floor * start.mean_square / 2)
-        weight = ops.minimum(widen(self.strength_weight) / start.mean_square, start.max_weight)
-        return weight * batch.task_scale() * excess
-
-    def update(self, batch: Batch) -> dict[str, Tensor]:
-        factor, margin = widen(self._factor), widen(self._margin)
+    def measure(self, batch: Batch) -> tuple[Batch, Tensor]:
+        """Returns the batch and its margin in training, which is the running one if it has none."""
         logits, labels = widen(ops.stop_gradient(batch.readings[1].value)), batch.labels
         logits = ops.reshape(logits, (-1, self.features[1].layer.kernel.shape[-1]))
-        margins = _margins(factor * logits, labels.probabilities, ops)
+        margins = _margins(widen(self._factor) * logits, labels.probabilities, ops)
         weights = ops.ones_like(margins) if labels.weights is None else ops.relu(labels.weights)
-        change = ops.divide_no_nan(ops.sum(weights * (margins - margin)), ops.sum(weights))
-        change = change * (labels.count / (labels.count + _SAMPLES_TO_AVERAGE))
-        # A step that overflows in 16 bits must leave no trace.
-        self._margin.assign(margin + ops.where(ops.isfinite(change), change, 0))
-        return {"factor": factor}
+        margin = ops.sum(weights * margins) / ops.sum(weights)
+        # A step that overflows in 16 bits, or has no weight, must leave no trace.
+        return batch, ops.where(ops.isfinite(margin), margin, widen(self._margin))
+
+    def loss(self, measured: tuple[Batch, Tensor]) -> Tensor:
+        (batch, margin), start = measured, _Start(*ops.unstack(widen(self._start)))
+        excess = ops.relu(half_mean_square(batch.feature) - self.floor * start.mean_square / 2)
+        weight = ops.minimum(widen(self.strength_weight) / start.mean_square, start.max_weight)
+        # A network that a high learning rate has set back must be free to recover.
+        kept = ops.clip(margin / (start.factor * start.margin), 0, 1)
+        return weight * kept**2 * batch.task_scale() * excess
+
+    def update(self, measured: tuple[Batch, Tensor]) -> dict[str, Tensor]:
+        (batch, margin), running = measured, widen(self._margin)
+        share = batch.labels.count / (batch.labels.count + _SAMPLES_TO_AVERAGE)
+        self._margin.assign(running + (margin - running) * share)
+        return {"factor": widen(self._factor)}
 
     def on_epoch_end(self, run: Run, epoch: int) -> None:
         if not self._is_on:

@@ -22,6 +22,7 @@ _BLANK_INITIALIZERS = (
     *(initializers.VarianceScaling, initializers.Orthogonal, initializers.Zeros),
     *(initializers.RandomNormal, initializers.RandomUniform, initializers.TruncatedNormal),
 )
+_SMALLEST_START = 0.25
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -37,6 +38,10 @@ class SolvedHead(Part):
         scratch_norm: The bound after layers that are untrained themselves.
         min_balance: After those, the head is left alone if the rarest class has less than this
             share of the commonest's weight, since random features serve a rare class badly.
+        min_gain: It is also left alone if the solution removes less than this share of the
+            held-out log loss. On such noisy data a head start only hastens overfitting.
+        regrowth_steps: A head that trains alone starts smaller if the optimizer can grow it back
+            in this many steps. From a perfect fit, Adam's steps would be large enough to wreck it.
     """
 
     needs_labels = True
@@ -47,6 +52,8 @@ class SolvedHead(Part):
         max_norm: float = 6.0,
         scratch_norm: float = 1.5,
         min_balance: float = 0.2,
+        min_gain: float = 0.25,
+        regrowth_steps: float = 30.0,
         name: str = "solved_head",
         **kwargs: Any,
     ) -> None:
@@ -54,6 +61,8 @@ class SolvedHead(Part):
         self.max_norm = check_strength(max_norm, "max_norm")
         self.scratch_norm = check_strength(scratch_norm, "scratch_norm")
         self.min_balance = check_strength(min_balance, "min_balance")
+        self.min_gain = check_strength(min_gain, "min_gain")
+        self.regrowth_steps = check_strength(regrowth_steps, "regrowth_steps")
 
     def listen(self, network: Network) -> Sequence[Feature]:
         return network.around_head()[:1]
@@ -77,9 +86,13 @@ class SolvedHead(Part):
         share, gain = 1.0, max(head.prior_log_loss - head.log_loss, 0)
         if (penalty := _own_penalty(layer, head.kernel, head.bias)) > 0:
             share = min(share, gain / (2 * penalty))  # Minimizes share² × penalty − share × gain.
-        if not trains_alone(model, layer):
+        if trains_alone(model, layer):
+            if reach := self.regrowth_steps * _step_size(run.model.optimizer):
+                share = min(share, max(head.kernel.std() / reach, _SMALLEST_START))
+        else:
             is_scratch = follows_untrained_layer(model, layer)
-            if is_scratch and totals.min() < self.min_balance * totals.max():
+            is_uneven = totals.min() < self.min_balance * totals.max()
+            if is_scratch and (is_uneven or gain < self.min_gain * head.prior_log_loss):
                 return
             limit = self.scratch_norm if is_scratch else self.max_norm
             norm = np.linalg.norm(head.kernel) / math.sqrt(head.kernel.shape[1])
@@ -140,6 +153,12 @@ def is_untrained(layer: keras.Layer, needs_proof: bool = True) -> bool:
 def _actual_and_fresh(weight: keras.Variable, initializer: Any) -> tuple[np.ndarray, np.ndarray]:
     fresh = initializer(tuple(weight.shape), dtype=weight.dtype)
     return as_array(weight).astype("float32"), as_array(fresh).astype("float32")
+
+
+def _step_size(optimizer: keras.Optimizer) -> float:
+    """Returns how far Adam and its like move a weight, however small the gradient is."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return 0 if isinstance(optimizer, keras.optimizers.SGD) else as_array(optimizer.learning_rate)
 
 
 def _own_penalty(head: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> float:

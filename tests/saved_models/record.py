@@ -39,14 +39,14 @@ def recipe_of_format_2():
 
 def recipe_of_format_4():
     consistency = parts.AdaptiveConsistency(30, None, 1.5, 2, True, 2e-4, 0.9)
-    chosen = [parts.SolvedHead(6.0, 1.5, 0.2), consistency, parts.Noise(0.4, 2)]
+    chosen = [parts.SolvedHead(6.0, 1.5, 0.2, 0, 0), consistency, parts.Noise(0.4, 2)]
     return keras_fc.regularize(support.plain_net(), parts=chosen)
 
 
 def recipe_of_format_5():
     """Fine-tunes a network whose weights look trained, so that every part acts."""
     chosen = [
-        parts.SolvedHead(6.0, 1.5, 0.2),
+        parts.SolvedHead(6.0, 1.5, 0.2, 0.25, 30),
         parts.AdaptiveContraction(3.0, 0.1, 0.007, 0.1),
         parts.AdaptiveConsistency(30, None, 1.5, 2, True, 2e-4, 0.9),
         parts.Noise(0.4, 2),
