@@ -23,7 +23,7 @@ GROUPS = {
     "development": [*_DEVELOPMENT],
     # Three quick workloads of each family, for the ablation.
     "trials": [
-        *("flowers_frozen", "news_frozen", "flowers_block"),
+        *("flowers_frozen", "news_frozen", "caltech_stage"),
         *("digits", "splice", "pen"),
         *("letter", "spam", "letter_rare"),
     ],

@@ -44,11 +44,22 @@ def nothing(features: KerasTensor) -> KerasTensor:
     return layers.Identity()(features)
 
 
-def last_block(x: KerasTensor, depth: int, frozen_batch_norm: bool) -> KerasTensor:
-    feature = resnets.last_block(x, depth)
+def last_block(
+    x: KerasTensor, depth: int, frozen_batch_norm: bool, last_blocks: int = 1
+) -> KerasTensor:
+    feature = resnets.last_block(x, depth, last_blocks)
     for layer in keras.Model(x, feature).layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.trainable = not frozen_batch_norm
+    return feature
+
+
+def augmented_frozen_resnet18(images: KerasTensor) -> KerasTensor:
+    """The first phase of Keras's guide to transfer learning."""
+    x = layers.RandomRotation(0.05)(layers.RandomFlip("horizontal")(images))
+    feature = resnets.last_block(resnets.trunk(x, 18), 18)
+    for layer in keras.Model(x, feature).layers:
+        layer.trainable = False
     return feature
 
 

@@ -1,11 +1,11 @@
 """The data sets. Each loader takes the data folder first; `sizes` are those of the three splits."""
 
 import csv
-import functools
 import hashlib
 import importlib.metadata
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -19,10 +19,10 @@ Sizes = tuple[int, int, int]
 Loader = Callable[[Path], Splits]
 Network = Callable[[keras.KerasTensor], keras.KerasTensor]
 
-# Each network as the part before its last block, and that block.
-HALVES: dict[str, tuple[Network, Network]] = {
-    checkpoints.RESNET18: (lambda x: resnets.trunk(x, 18), lambda x: resnets.last_block(x, 18)),
-    checkpoints.RESNET50: (lambda x: resnets.trunk(x, 50), lambda x: resnets.last_block(x, 50)),
+# Each network as the part before its `last_blocks`, and those blocks.
+HALVES: dict[str, tuple[Callable[..., keras.KerasTensor], ...]] = {
+    checkpoints.RESNET18: (partial(resnets.trunk, depth=18), partial(resnets.last_block, depth=18)),
+    checkpoints.RESNET50: (partial(resnets.trunk, depth=50), partial(resnets.last_block, depth=50)),
     checkpoints.DINOV2: (transformers.dino_trunk, transformers.dino_last_block),
 }
 
@@ -41,7 +41,7 @@ def photos(data: Path, name: str, classes: int, sizes: Sizes, side: int) -> Spli
     """Returns the central squares of `sizes` photos of each of the largest classes."""
     files = splits.largest_classes(image_files(data / name), classes)
     files_by_split = Splits(*splits.deal(files, *sizes, per_class=True))
-    return files_by_split.map(functools.partial(decoded, read=central_square, size=side))
+    return files_by_split.map(partial(decoded, read=central_square, size=side))
 
 
 def table(
@@ -76,26 +76,37 @@ def newsgroups(data: Path, sizes: Sizes, tokens: int, rarity: float) -> Splits:
     encoded = (tokenizer.encode(" ".join(words[:tokens])).ids for _, words in posts)
     ids = np.array([[*text[: tokens - 1], text[-1]] for text in encoded], "int32")
     samples = splits.labelled(ids, np.array([group for group, _ in posts]))
-    through = functools.partial(_through, transformers.distilbert, checkpoints.DISTILBERT, data)
+    through = partial(_through, transformers.distilbert, checkpoints.DISTILBERT, data)
     return Splits(*splits.deal(splits.thinned(samples, rarity), *sizes)).map(through)
 
 
-def features(data: Path, images: Loader, weights: str, side: int, frozen: bool = False) -> Splits:
-    """Returns what enters a pretrained network's last block or, if that is frozen, leaves it.
+def features(
+    data: Path,
+    images: Loader,
+    weights: str,
+    side: int,
+    frozen: bool = False,
+    last_blocks: int = 1,
+    mirror: bool = True,
+) -> Splits:
+    """Returns what enters a pretrained network's last blocks or, if they are frozen, leaves them.
 
-    The training inputs get an axis for two views: the image and its mirror image.
+    With `mirror`, the training inputs get an axis for two copies: the image and its mirror image.
     """
-    trunk, last_block = HALVES[weights]
+    trunk, last_block = (partial(half, last_blocks=last_blocks) for half in HALVES[weights])
 
     def resized_trunk(x: keras.KerasTensor) -> keras.KerasTensor:
         return trunk(keras.layers.Resizing(side, side, "bicubic")(x))
 
     def outputs(x: np.ndarray) -> np.ndarray:
-        x = _through(resized_trunk, weights, data, x, side)
+        x = np.broadcast_to(x, (*x.shape[:3], 3))  # Digits are grey.
+        x = _through(resized_trunk, weights, data, x, side, last_blocks)
         return _through(last_block, weights, data, x) if frozen else x
 
     pixels = images(data)
     found = pixels.map(outputs)
+    if not mirror:
+        return found
     views = np.stack([found.train.x, outputs(pixels.train.x[:, :, ::-1])], axis=1)
     return found._replace(train=Samples(views, pixels.train.y))
 
@@ -130,15 +141,15 @@ def _keel(name: str) -> Samples:
 
 
 def _through(
-    network: Network, weights: str, data: Path, x: np.ndarray, side: int = 0
+    network: Network, weights: str, data: Path, x: np.ndarray, *settings: int
 ) -> np.ndarray:
     """Returns a frozen network's outputs, which are computed once for the same inputs."""
-    digest = hashlib.sha256(f"{weights} {side}".encode() + x.tobytes()).hexdigest()
+    digest = hashlib.sha256(f"{weights} {settings}".encode() + x.tobytes()).hexdigest()
     stored = data / "cache" / f"{digest[:32]}.npy"
     if not stored.exists():
         inputs = keras.Input(x.shape[1:], dtype=x.dtype.name)
         model = checkpoints.load(keras.Model(inputs, network(inputs)), weights)
         stored.parent.mkdir(parents=True, exist_ok=True)
-        np.save(partial := stored.with_suffix(".partial.npy"), model.predict(x, verbose=0))
-        partial.replace(stored)
+        np.save(unfinished := stored.with_suffix(".partial.npy"), model.predict(x, verbose=0))
+        unfinished.replace(stored)
     return np.load(stored)

@@ -1,4 +1,4 @@
-"""DINOv2-small, cut in two before its last block, and DistilBERT, in plain Keras."""
+"""DINOv2-small, cut in two before its last blocks, and DistilBERT, in plain Keras."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from keras import KerasTensor, layers, ops
 
 from benchmarks import checkpoints, resnets
 
-PATCH_SIZE, HEAD_WIDTH = 14, 64
+PATCH_SIZE, HEAD_WIDTH, DINO_BLOCKS = 14, 64, 12
 
 _dense = functools.partial(layers.Dense, kernel_initializer="zeros")
 
@@ -23,8 +23,8 @@ class LayerScale(keras.Layer):
         return x * self.factors
 
 
-def dino_trunk(images: KerasTensor) -> KerasTensor:
-    """Returns the tokens that enter the last block."""
+def dino_trunk(images: KerasTensor, last_blocks: int = 1) -> KerasTensor:
+    """Returns the tokens that enter the last blocks."""
     weights = checkpoints.download(checkpoints.DINOV2)
     first, patches = np.split(weights["embeddings.position_embeddings"], [1], axis=1)
     width, side = first.shape[-1], math.isqrt(patches.shape[1])
@@ -33,14 +33,16 @@ def dino_trunk(images: KerasTensor) -> KerasTensor:
     x += ops.image.resize(patches.reshape(1, side, side, width), x.shape[1:3], "bicubic")
     x = layers.Reshape((-1, width))(x)
     x = ops.concatenate([0 * x[:, :1] + (weights["embeddings.cls_token"] + first), x], axis=1)
-    for index in range(11):
+    for index in range(DINO_BLOCKS - last_blocks):
         x = _dino_block(x, f"encoder-layer-{index}")
     return x
 
 
-def dino_last_block(tokens: KerasTensor) -> KerasTensor:
+def dino_last_block(tokens: KerasTensor, last_blocks: int = 1) -> KerasTensor:
     """Returns the class token's feature, from the output of `dino_trunk`."""
-    return _norm(_dino_block(tokens, "encoder-layer-11")[:, 0], "layernorm", 1e-6)
+    for index in range(DINO_BLOCKS - last_blocks, DINO_BLOCKS):
+        tokens = _dino_block(tokens, f"encoder-layer-{index}")
+    return _norm(tokens[:, 0], "layernorm", 1e-6)
 
 
 def distilbert(ids: KerasTensor) -> KerasTensor:

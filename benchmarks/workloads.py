@@ -8,6 +8,7 @@ from benchmarks import networks, sources, transformers
 from benchmarks.batches import Augment, flip_and_shift, random_view
 from benchmarks.checkpoints import DINOV2, RESNET18, RESNET50
 from benchmarks.sources import Loader, Network
+from benchmarks.transformers import PATCH_SIZE
 
 PRETRAINED, SCRATCH, TABLES = "pretrained", "scratch", "tables"
 FAMILIES = {PRETRAINED: "Pretrained", SCRATCH: "From scratch", TABLES: "Tables"}
@@ -56,11 +57,34 @@ def _block(
     shape = {
         RESNET18: (side // 32, side // 32, 512),
         RESNET50: (side // 32, side // 32, 2048),
-        DINOV2: (1 + (side // transformers.PATCH_SIZE) ** 2, 384),
+        DINOV2: (1 + (side // PATCH_SIZE) ** 2, 384),
     }[weights]
     load = partial(sources.features, images=images, weights=weights, side=side)
     more |= {"weights": weights, "augment": random_view, "family": PRETRAINED}
     return Workload(load, shape, network, *schedule, **more)
+
+
+def _stage(
+    images: Loader,
+    weights: str,
+    side: int,
+    *schedule: Any,
+    frozen_batch_norm: bool = True,
+    mirror: bool = True,
+    **more: Any,
+) -> Workload:
+    """A ResNet's whole last stage, or DINOv2's last two blocks."""
+    resnet = partial(networks.last_block, frozen_batch_norm=frozen_batch_norm)
+    network, blocks, shape = {
+        RESNET18: (partial(resnet, depth=18), 2, (side // 16, side // 16, 256)),
+        RESNET50: (partial(resnet, depth=50), 3, (side // 16, side // 16, 1024)),
+        DINOV2: (transformers.dino_last_block, 2, (1 + (side // PATCH_SIZE) ** 2, 384)),
+    }[weights]
+    load = partial(sources.features, images=images, weights=weights, side=side)
+    load = partial(load, last_blocks=blocks, mirror=mirror)
+    more |= {"weights": weights, "augment": random_view if mirror else None, "family": PRETRAINED}
+    network = partial(network, last_blocks=blocks)
+    return Workload(load, shape, network, *schedule, precision="mixed_bfloat16", **more)
 
 
 def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:
@@ -78,6 +102,8 @@ _features = partial(sources.features, frozen=True)
 _flowers = partial(sources.photos, name="flowers102", classes=32, sizes=(10, 25, 35), side=128)
 _caltech = partial(_flowers, name="caltech101")
 _five_shots = partial(_caltech, classes=64, sizes=(5, 15, 25))
+_many_flowers = partial(_flowers, classes=60, sizes=(8, 12, 20))
+_many_things = partial(_many_flowers, name="caltech101")
 _few_cifar = partial(sources.npz, name="cifar10", sizes=(320, 800, 1200))
 _cifar = partial(_few_cifar, sizes=(2000, 2000, 4000))
 _digits = partial(sources.npz, name="mnist", sizes=(1000, 4000, 6000))
@@ -96,17 +122,24 @@ WORKLOADS = {
         partial(sources.newsgroups, sizes=(640, 900, 1300), tokens=48, rarity=4), 768,
         "adam", 3e-3, 32, 600, cosine_decay=False,
     ),
-    "flowers_block": _block(
-        _flowers, RESNET50, 96, partial(networks.last_block, depth=50, frozen_batch_norm=True),
-        "adam", 3e-4, 32, 80, head_learning_rate=1e-3,
+    "flowers_augmented": Workload(
+        partial(_flowers, classes=16, sizes=(10, 30, 50), side=64), (64, 64, 3),
+        networks.augmented_frozen_resnet18, "adam", 3e-3, 32, 100, cosine_decay=False,
+        weights=RESNET18, precision="mixed_bfloat16", head_learning_rate=3e-3, family=PRETRAINED,
     ),
-    "caltech_block": _block(
-        _caltech, RESNET18, 128, _resnet18,
-        "sgd", 0.1, 32, 80, head_learning_rate=0.1,
+    "flowers_stage": _stage(
+        _many_flowers, RESNET50, 96, "adam", 1e-4, 32, 60, head_learning_rate=1e-3
     ),
-    "flowers_head_first": _block(
-        _flowers, RESNET18, 96, partial(_resnet18, frozen_batch_norm=True),
-        "adam", 3e-4, 32, 50, head_steps=80, head_learning_rate=1e-2,
+    "caltech_stage": _stage(
+        _many_things, RESNET18, 96, "sgd", 0.03, 32, 60, frozen_batch_norm=False,
+        head_learning_rate=0.1,
+    ),
+    "caltech_vit": _stage(
+        _many_things, DINOV2, 70, "adam", 3e-5, 32, 60, head_steps=60, head_learning_rate=1e-2
+    ),
+    "digits_stage": _stage(
+        partial(_digits, sizes=(320, 1000, 2000)), RESNET18, 64, "adam", 1e-3, 32, 60,
+        frozen_batch_norm=False, mirror=False, head_learning_rate=1e-2,
     ),
     "cifar_vit": _block(
         _few_cifar, DINOV2, 98, transformers.dino_last_block,
@@ -120,6 +153,9 @@ WORKLOADS = {
     "cifar_block": _block(
         _few_cifar, RESNET18, 96, _resnet18,
         "adam", 1e-3, 32, 80, head_learning_rate=1e-2, held_out=True,
+    ),
+    "caltech_rmsprop": _stage(
+        _many_things, RESNET50, 96, "rmsprop", 1e-4, 32, 60, head_learning_rate=1e-3, held_out=True
     ),
 
     "digits": _scratch(
@@ -163,12 +199,15 @@ WORKLOADS = {
         _rows("texture", 640, 2000, 2800, wrong_labels=0.2), 40, 128, "adam", 1e-3, 32, 1000
     ),
     "phoneme_by_4": _table(_rows("phoneme", 400, 2000, 2900), 5, 64, "adam", 1e-3, 4, 3000),
+    "marketing": _table(
+        _rows("marketing", 800, 2000, 2800), 13, 64, "sgd", 0.02, 32, 750, tuning_seeds=1
+    ),
     "page_blocks": _table(
         _rows("page-blocks0", 640, 2000, 2700), 10, 128, "adam", 1e-3, 32, 1000,
         held_out=True, tuning_seeds=1,
     ),
-    "marketing": _table(
-        _rows("marketing", 800, 2000, 2800), 13, 64, "sgd", 0.02, 32, 750,
+    "telescope": _table(
+        _rows("magic", 640, 4000, 8000), 10, 128, "rmsprop", 3e-3, 32, 1500,
         held_out=True, tuning_seeds=1,
     ),
 }
