@@ -105,10 +105,10 @@ def test_a_bad_method_is_refused(text):
         Method.parse(text).parts()
 
 
-def test_a_quarter_of_each_family_is_held_out_and_no_family_name_runs_it():
+def test_about_a_quarter_of_each_family_is_held_out_and_no_family_name_runs_it():
     for family in FAMILIES:
         held_out = [w.held_out for w in WORKLOADS.values() if w.family == family]
-        assert 4 * sum(held_out) == len(held_out)
+        assert sum(held_out) == round(len(held_out) / 4)
         assert not any(WORKLOADS[name].held_out for name in accuracy.GROUPS[family])
 
 
@@ -131,7 +131,7 @@ def test_tuning_finds_the_bottom_of_any_valley(best):
     [
         ("letter", "rival", "dropout=0.25,label_smoothing=0.3"),
         ("letter", "rival", "plain"),
-        ("caltech_block", "rival", "rate=10,head_first=1"),
+        ("caltech_stage", "rival", "rate=10,head_first=1"),
         ("flowers_frozen", "rival", "logistic=10"),
         ("cifar", "toolbox", "dropout=0.7,ema=0.1,shift=2"),
     ],

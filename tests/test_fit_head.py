@@ -176,6 +176,43 @@ def test_features_behind_an_untrained_batch_norm_are_not_solved_on():
     np.testing.assert_equal(net.get_layer("head").get_weights(), before)
 
 
+def on_a_far_domain(trainable=True):
+    """A BatchNorm whose statistics are those of other data, behind dropout that training has on."""
+    norm = layers.BatchNormalization(momentum=0.999, name="norm", trainable=trainable)
+    net = functional([norm, layers.ReLU(), layers.Dropout(0.5), layers.Dense(3, name="head")])
+    norm.moving_mean.assign(np.full(5, 9.0))
+    norm.moving_variance.assign(np.full(5, 4.0))
+    return net
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("kind", ["arrays", "tensors", "generator"])
+def test_a_head_is_solved_for_the_statistics_that_batch_norm_will_train_with(kind):
+    net, order = on_a_far_domain(), np.argsort(Y)
+    data = {
+        "arrays": (X[order], Y[order]),
+        "tensors": tuple(map(keras.ops.convert_to_tensor, (X[order], Y[order]))),
+        "generator": [(batch for batch in support.batches(X, Y, 16))],
+    }[kind]
+    fit(unmoving(net), *data, batch_size=16)
+    norm = net.get_layer("norm")
+    assert norm.momentum == 0.999
+    np.testing.assert_allclose(numpy(norm.moving_mean), X.mean(axis=0), atol=0.02)
+    np.testing.assert_allclose(numpy(norm.moving_variance), X.var(axis=0), rtol=0.25)
+    assert np.mean(numpy(net(X)).argmax(axis=1) == Y) > 0.8
+
+
+@pytest.mark.parametrize("why", ["frozen", "a class is missing", "a bad label"])
+def test_batch_norm_keeps_its_statistics_where_it_is_frozen_or_no_head_is_solved(why):
+    net = on_a_far_domain(trainable=why != "frozen")
+    if why == "a bad label":
+        with pytest.raises(ValueError, match="7"):
+            fit(unmoving(net), (batch for batch in support.batches(X, Y + 7 * (Y == 0), 16)))
+    else:
+        fit(unmoving(net), X, Y if why == "frozen" else Y % 2)
+    np.testing.assert_allclose(numpy(net.get_layer("norm").moving_mean), 9, atol=0.2)
+
+
 @pytest.mark.release
 @pytest.mark.parametrize("budget", [2**30, 300])
 def test_a_generator_loses_no_batch(budget, monkeypatch):

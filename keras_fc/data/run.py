@@ -11,7 +11,9 @@ from keras import ops
 from keras_fc.data.labels import LabelSpace
 from keras_fc.data.task import Task
 from keras_fc.data.training_data import TrainingData, class_weights
-from keras_fc.features.feature import Feature, read_features
+from keras_fc.features import layer_tree
+from keras_fc.features.feature import Feature, call_hook, read_features
+from keras_fc.features.interception import intercepting
 from keras_fc.numerics import Tensor, as_array, widen
 
 
@@ -75,21 +77,17 @@ class Run:
         Args:
             features: The features to compute.
             space: The labels to accept. The default is `task.space`.
-            limit: About how many samples are enough. Arrays are thinned out evenly.
+            limit: About how many samples are enough. From arrays they are drawn at random.
         """
         if (key := tuple(features)) not in self._readers:
-            self._readers[key] = reader = _FeatureReader(self._network, key, self.task)
-            reader.run_eagerly, reader.jit_compile = self.model.run_eagerly, self.model.jit_compile
+            self._readers[key] = _FeatureReader(self._network, key, self.task)
         reader, space, count = self._readers[key], space or self.task.space, 0
         for x, y, sample_weight in self._data.batches(limit):
             if (labels := self.task.labels(y)) is None:
                 raise ValueError(
                     "Labels are needed: pass `y`, or data that yields `(x, y)`. Received: y=None"
                 )
-            x = keras.tree.map_structure(_for_this_back_end, x)
-            # `predict_on_batch` would take one process's batch for a share of a global one.
-            values = reader(x) if _process_count() > 1 else reader.predict_on_batch(x)
-            *values, outputs = map(as_array, values)
+            *values, outputs = map(as_array, self._predict(reader, x))
             space = space.with_classes(space.num_classes or max(outputs[0].size, 2))
             space.check(labels := as_array(labels))
             weights = np.ones(len(labels))
@@ -103,6 +101,56 @@ class Run:
                 yield samples
             if limit is not None and count >= limit:
                 return
+
+    def adapt_batch_norm(self, limit: int = 512) -> list[tuple[keras.Variable, np.ndarray]]:
+        """Sets the moving statistics of each BatchNorm that trains to those of the training data.
+
+        Inference then gives the features that training will. Returns each weight and its old value.
+        """
+        layers = [layer for *_, layer in layer_tree.walk(self._network) if layer.trainable]
+        momenta = {x: x.momentum for x in layers if isinstance(x, keras.layers.BatchNormalization)}
+        weights = [weight for x in momenta for weight in (x.moving_mean, x.moving_variance)]
+        before, found, sizes = [as_array(weight).copy() for weight in weights], [], []
+        try:
+            for layer in momenta:
+                layer.momentum = 0.0
+            model = _TrainingPass(self._network)
+            for x, *_ in self._data.batches(limit) if weights else ():
+                sizes.append(len(self._predict(model, x)))
+                found.append([as_array(weight).copy() for weight in weights])
+                if sum(sizes) >= limit:
+                    break
+        finally:
+            for layer, momentum in momenta.items():
+                layer.momentum = momentum
+            for weight, value in zip(weights, before, strict=True):
+                weight.assign(value)
+        means = [np.average(values, axis=0, weights=sizes) for values in zip(*found, strict=True)]
+        for weight, mean in zip(weights, self.broadcast(means), strict=False):
+            weight.assign(mean)
+        return list(zip(weights, before, strict=True))
+
+    def _predict(self, model: keras.Model, x: Any) -> Any:
+        model.run_eagerly, model.jit_compile = self.model.run_eagerly, self.model.jit_compile
+        x = keras.tree.map_structure(_for_this_back_end, x)
+        # `predict_on_batch` would take one process's batch for a share of a global one.
+        return model(x) if _process_count() > 1 else model.predict_on_batch(x)
+
+
+class _TrainingPass(keras.Model):
+    """Runs a model in training mode, without the layers that need labels."""
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(name="training_pass", autocast=False)
+        self.model, self.built = model, True
+
+    def call(self, inputs: Any) -> Tensor:
+        layers = [x for *_, x in layer_tree.walk(self.model) if getattr(x, "is_side_branch", False)]
+        with intercepting([call_hook(x, lambda _, inputs, *__, **___: inputs) for x in layers]):
+            return keras.tree.flatten(self.model(inputs, training=True))[0]
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        """Has no mask to add."""
 
 
 class _FeatureReader(keras.Model):

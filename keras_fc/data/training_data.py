@@ -6,11 +6,12 @@ import itertools
 import math
 import threading
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
-from keras import tree
+from keras import ops, tree
 
 from keras_fc.data.task import lists_as_arrays
 
@@ -50,7 +51,7 @@ class TrainingData:
             self.x = self._for_fit()
 
     def batches(self, limit: int | None = None) -> Iterator[tuple[Any, Any, Any]]:
-        """Yields `(x, y, sample_weight)` for an epoch. Arrays are thinned toward `limit` rows."""
+        """Yields `(x, y, sample_weight)` for an epoch. With `limit`, arrays give a random draw."""
         if is_arrays(self.x):
             return self._slices(limit)
         return map(keras.utils.unpack_x_y_sample_weight, self._stream())
@@ -67,10 +68,10 @@ class TrainingData:
             return
         total = next(a for a in tree.flatten(arrays) if a is not None).shape[0]
         stop = math.floor(total * self._share)
-        step = max(math.ceil(stop / limit), 1) if limit else 1
-        for start in range(0, stop, step * self._batch_size):
-            rows = slice(start, min(start + step * self._batch_size, stop), step)
-            yield tree.map_structure(lambda a, rows=rows: a if a is None else a[rows], arrays)
+        order = np.random.default_rng(0).permutation(stop)[:limit]
+        for start in range(0, len(order), self._batch_size):
+            rows = slice(start, min(start + self._batch_size, stop))
+            yield tree.map_structure(partial(_take, rows=order[rows] if limit else rows), arrays)
 
     def _stream(self) -> Iterator[Any]:
         if self._generator is not None:
@@ -135,6 +136,12 @@ def _may_read_only_once(x: Any) -> bool:
     """Returns whether `x` is a `DataLoader` of an `IterableDataset`, which need not start again."""
     kinds = type(getattr(x, "dataset", None)).__mro__
     return any(kind.__name__ == "IterableDataset" for kind in kinds)
+
+
+def _take(array: Any, rows: slice | np.ndarray) -> Any:
+    if array is None or isinstance(rows, slice) or hasattr(array, "tocsr"):
+        return None if array is None else array[rows]
+    return ops.take(array, rows, axis=0) if ops.is_tensor(array) else np.asarray(array)[rows]
 
 
 def _copy(leaf: Any) -> Any:

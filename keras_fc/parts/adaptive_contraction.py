@@ -26,13 +26,18 @@ _SAMPLES_TO_READ = 512
 _SAMPLES_TO_AVERAGE = 128
 
 
-class _Start(NamedTuple):
-    """What is measured once, when fine-tuning begins. It is all zeros until then."""
+class _State(NamedTuple):
+    """It is kept in one weight, since on JAX each weight slows every step."""
 
+    most_trainable: Any
+    # These are measured when fine-tuning begins, and are zero until then.
     mean_square: Any
     margin: Any
-    factor: Any
+    first_factor: Any
     max_weight: Any
+    # These follow training. The running margin includes the factor.
+    factor: Any
+    running_margin: Any
 
 
 @keras.saving.register_keras_serializable(package="keras_fc")
@@ -80,10 +85,17 @@ class AdaptiveContraction(Part):
         return (network.feature(), around_head[1]) if around_head else ()
 
     def build(self, input_shape: Any) -> None:
-        self._start = self.add_state("start", (len(_Start._fields),))
-        self._factor = self.add_state("factor")
-        self._margin = self.add_state("margin")  # A running mean, with the factor.
-        self._most_trainable = self.add_state("most_trainable")
+        self._state = self.add_state("state", (len(_State._fields),))
+
+    def _stored(self) -> _State:
+        return _State(*as_array(self._state))
+
+    def _in_step(self) -> _State:
+        # A copy, as on PyTorch `update` would change the values that the gradient still needs.
+        return _State(*ops.unstack(ops.copy(widen(self._state))))
+
+    def _store(self, **changes: Any) -> None:
+        self._state.assign(np.array(self._stored()._replace(**changes)))
 
     def is_active(self) -> bool:
         return self._is_on
@@ -95,17 +107,17 @@ class AdaptiveContraction(Part):
         model, head = self.network.model, self.features[1].layer
         # A network that began from scratch looks trained in its next `fit`. So it is judged once,
         # and again only when more layers are thawed.
-        if has_thawed := len(model.trainable_weights) > as_array(self._most_trainable):
-            self._most_trainable.assign(len(model.trainable_weights))
+        if has_thawed := len(model.trainable_weights) > self._stored().most_trainable:
+            self._store(most_trainable=len(model.trainable_weights))
         # A penalty on the head would shrink what calibration scales back up.
         if not run.task.is_cross_entropy or any(weight.regularizer for weight in head.weights):
             return
         if trains_alone(model, head) or not can_be_replaced(model, head):
             return
-        is_unmeasured = has_thawed and not as_array(self._start).any()
+        is_unmeasured = has_thawed and not self._stored().margin
         if is_unmeasured and not (is_untrained(head) or follows_untrained_layer(model, head)):
             self._measure_start(run)
-        self._is_on = bool(as_array(self._start).any())
+        self._is_on = bool(self._stored().margin)
 
     def _measure_start(self, run: Run) -> None:
         head_input = Feature(self.features[1].route, "input")
@@ -126,48 +138,50 @@ class AdaptiveContraction(Part):
         kernel = factor * _with_two_classes(kernel, np)
         # `kernel.var` leaves out what all classes share, which moves no probability.
         most = self.head_share * len(kernel) * kernel.var(axis=1).sum()
-        start = _Start(*run.broadcast(np.array([mean_square, margin, factor, most])))
-        self._start.assign(np.array(start))
-        self._factor.assign(start.factor)
-        self._margin.assign(start.factor * start.margin)
+        mean_square, margin, factor, most = run.broadcast(
+            np.array([mean_square, margin, factor, most])
+        )
+        self._store(mean_square=mean_square, margin=margin, first_factor=factor, max_weight=most)
+        self._store(factor=factor, running_margin=factor * margin)
 
     def transform(self, value: Tensor, index: int) -> Tensor:
-        return value * cast(widen(self._factor), value.dtype) if index == 1 else value
+        return value * cast(self._in_step().factor, value.dtype) if index == 1 else value
 
-    def measure(self, batch: Batch) -> tuple[Batch, Tensor]:
-        """Returns the batch and its margin in training, which is the running one if it has none."""
+    def measure(self, batch: Batch) -> tuple[Batch, _State, Tensor]:
+        """Returns the batch, the state, and the batch's margin in training."""
+        state = self._in_step()
         logits, labels = widen(ops.stop_gradient(batch.readings[1].value)), batch.labels
         logits = ops.reshape(logits, (-1, self.features[1].layer.kernel.shape[-1]))
-        margins = _margins(widen(self._factor) * logits, labels.probabilities, ops)
+        margins = _margins(state.factor * logits, labels.probabilities, ops)
         weights = ops.ones_like(margins) if labels.weights is None else ops.relu(labels.weights)
         margin = ops.sum(weights * margins) / ops.sum(weights)
         # A step that overflows in 16 bits, or has no weight, must leave no trace.
-        return batch, ops.where(ops.isfinite(margin), margin, widen(self._margin))
+        return batch, state, ops.where(ops.isfinite(margin), margin, state.running_margin)
 
-    def loss(self, measured: tuple[Batch, Tensor]) -> Tensor:
-        (batch, margin), start = measured, _Start(*ops.unstack(widen(self._start)))
-        excess = ops.relu(half_mean_square(batch.feature) - self.floor * start.mean_square / 2)
-        weight = ops.minimum(widen(self.strength_weight) / start.mean_square, start.max_weight)
+    def loss(self, measured: tuple[Batch, _State, Tensor]) -> Tensor:
+        batch, state, margin = measured
+        excess = ops.relu(half_mean_square(batch.feature) - self.floor * state.mean_square / 2)
+        weight = ops.minimum(widen(self.strength_weight) / state.mean_square, state.max_weight)
         # A network that a high learning rate has set back must be free to recover.
-        kept = ops.clip(margin / (start.factor * start.margin), 0, 1)
+        kept = ops.clip(margin / (state.first_factor * state.margin), 0, 1)
         return weight * kept**2 * batch.task_scale() * excess
 
-    def update(self, measured: tuple[Batch, Tensor]) -> dict[str, Tensor]:
-        (batch, margin), running = measured, widen(self._margin)
+    def update(self, measured: tuple[Batch, _State, Tensor]) -> dict[str, Tensor]:
+        batch, state, margin = measured
         share = batch.labels.count / (batch.labels.count + _SAMPLES_TO_AVERAGE)
-        self._margin.assign(running + (margin - running) * share)
-        return {"factor": widen(self._factor)}
+        running = state.running_margin + (margin - state.running_margin) * share
+        self._state.assign(ops.stack(list(state._replace(running_margin=running))))
+        return {"factor": state.factor}
 
     def on_epoch_end(self, run: Run, epoch: int) -> None:
         if not self._is_on:
             return
-        start = _Start(*as_array(self._start))
-        factor, margin = as_array(self._factor), run.broadcast(as_array(self._margin))
+        state = run.broadcast(self._stored())
         # The head takes over what the factor gives up, so training sees the same logits.
-        calibrated = np.clip(margin / start.margin, start.factor, 1)
+        calibrated = np.clip(state.running_margin / state.margin, state.first_factor, 1)
         for weight in self.features[1].layer.weights:
-            weight.assign(as_array(weight) * (factor / calibrated))
-        self._factor.assign(calibrated)
+            weight.assign(as_array(weight) * (state.factor / calibrated))
+        self._store(factor=calibrated)
 
     def describe(self) -> str:
         if not self.features:

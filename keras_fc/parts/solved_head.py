@@ -75,14 +75,25 @@ class SolvedHead(Part):
             return
         if self.num_classes != max(layer.kernel.shape[-1], 2):
             return
+        # Training normalizes by the batch, which on a far domain gives quite other features.
+        statistics, is_solved = run.adapt_batch_norm(), False
+        try:
+            is_solved = self._solve(run)
+        finally:
+            for weight, value in () if is_solved else statistics:
+                weight.assign(value)
+
+    def _solve(self, run: Run) -> bool:
+        """Assigns the head and returns True, unless the solution can't be trusted."""
+        model, layer = self.network.model, self.features[0].layer
         try:
             head, prior, totals = fitting.solve(run, self.features[0])
         except UnsolvableError:
-            return
+            return False
         # A solution would be set against a class that is still to come, and with one sample a
         # class there is no cross-validation to choose it by.
         if not totals.all() or math.isnan(head.log_loss):
-            return
+            return False
         share, gain = 1.0, max(head.prior_log_loss - head.log_loss, 0)
         if (penalty := _own_penalty(layer, head.kernel, head.bias)) > 0:
             share = min(share, gain / (2 * penalty))  # Minimizes share² × penalty − share × gain.
@@ -93,13 +104,14 @@ class SolvedHead(Part):
             is_scratch = follows_untrained_layer(model, layer)
             is_uneven = totals.min() < self.min_balance * totals.max()
             if is_scratch and (is_uneven or gain < self.min_gain * head.prior_log_loss):
-                return
+                return False
             limit = self.scratch_norm if is_scratch else self.max_norm
             norm = np.linalg.norm(head.kernel) / math.sqrt(head.kernel.shape[1])
             share = limit / norm if share * norm > limit else share
         solution = share * head.kernel, share * head.bias + (1 - share) * prior
         fitting.assign(layer, *run.broadcast(solution))
         run.print(f"keras_fc solved the head {layer.name!r} on {head.samples:,} samples.")
+        return True
 
     def describe(self) -> str:
         if not self.features:
