@@ -29,6 +29,7 @@ class Workload:
     contracted: str
     batch_size: int
     steps_a_round: int
+    jit_compile: bool | str = "auto"
 
 
 def mlp() -> keras.Model:
@@ -46,6 +47,8 @@ WORKLOADS = {
     "mlp": Workload(mlp, "hidden", 32, 100),
     "mnist_net": Workload(mnist_net, "fc3", 100, 2),
     "resnet50": Workload(resnet50, "avg_pool", 8, 1),
+    # PyTorch alone does not compile unless it is asked to.
+    "compiled_mlp": Workload(mlp, "hidden", 32, 100, jit_compile=True),
 }
 
 
@@ -70,6 +73,17 @@ class ConsistencyByHand(keras.Model):
         return super().compute_loss(x, y, logits, *args, **kwargs) + 0.05 * ops.mean(errors)
 
 
+class OverriddenStep(keras.Model):
+    """On PyTorch, Keras does not compile the backward pass of such a model, or of the wrapper."""
+
+    def train_step(self, *args: Any) -> Any:
+        return super().train_step(*args)
+
+
+def with_overridden_step(net: keras.Model) -> keras.Model:
+    return OverriddenStep(net.inputs[0], net.outputs[0])
+
+
 def with_drop_in(net: keras.Model, layer: str) -> keras.Model:
     net.get_layer(layer).activity_regularizer = keras_fc.FeatureContraction(1.0)
     return net
@@ -91,6 +105,7 @@ CONTENDERS: dict[str, Callable[[Workload], keras.Model]] = {
     "layer": lambda workload: with_layer(workload.make()),
     "consistency": lambda workload: keras_fc.regularize(workload.make(), consistency=0.05),
     "recipe": lambda workload: keras_fc.regularize(workload.make()),
+    "override": lambda workload: with_overridden_step(workload.make()),
 }
 
 
@@ -140,7 +155,9 @@ def run(name: str, contenders: list[str], operations: list[str], seconds: float)
     data = x, rng.integers(10, size=samples, dtype="int32")
     for model in models.values():
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model.compile(keras.optimizers.SGD(1e-6, momentum=0.9), loss)
+        model.compile(
+            keras.optimizers.SGD(1e-6, momentum=0.9), loss, jit_compile=workload.jit_compile
+        )
 
     for operation in operations:
         times: dict[str, list[float]] = {

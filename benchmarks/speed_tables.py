@@ -14,6 +14,12 @@ STEPS = {
     "MLP, the recipe": ("mlp", "recipe", "fit"),
     "MLP, `contraction=`": ("mlp", "contraction", "fit"),
     "MLP, the wrapper's `predict`": ("mlp", "recipe", "predict"),
+    "MLP with `jit_compile`, the recipe": ("compiled_mlp", "recipe", "fit"),
+    "MLP with `jit_compile`, an empty override of `train_step`": (
+        "compiled_mlp",
+        "override",
+        "fit",
+    ),
 }
 
 

@@ -19,6 +19,7 @@ from benchmarks import (
     paper_tables,
     photo_checks,
     photo_results,
+    predict_speed,
     records,
     speed_tables,
 )
@@ -32,7 +33,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # For the ablation, the shortened runs, and the recipe on top of the toolbox.
 FEWER_SEEDS = SEEDS[:1]
+# With no tuning, a user picks either. The column has the mean of the two.
+USUAL = ("dropout=0.5", "label_smoothing=0.1")
 COLUMNS = {
+    "Untuned": "usual",
     "Regularizer": "regularizer",
     "Rival": "rival",
     "Toolbox": "toolbox",
@@ -140,6 +144,8 @@ def settings_table(rows: Rows) -> str:
 def _test(
     row: Runner, method: str, score: str = "error", seeds: Sequence[int] = SEEDS
 ) -> np.ndarray:
+    if method == "usual":
+        return np.mean([_test(row, either, score, seeds) for either in USUAL], axis=0)
     return records.values([row.record(row.method(method), seed) for seed in seeds], f"test_{score}")
 
 
@@ -192,8 +198,13 @@ def writers() -> dict[str, Callable[[], str]]:
     """Returns what writes each table, by the name in its marker."""
     runners = functools.cache(Runner)
     rows = [runners(name) for name in WORKLOADS]
-    photos = photo_results.finetune_table, photo_checks.photo_checks_table
-    others = *speed_tables.WRITERS, *compare_results.WRITERS, *photos
+    others = (
+        *speed_tables.WRITERS,
+        *compare_results.WRITERS,
+        photo_results.finetune_table,
+        photo_checks.photo_checks_table,
+        predict_speed.predict_speed_table,
+    )
     return {
         **{write.__name__: functools.partial(write, rows) for write in WRITERS},
         **{write.__name__: write for write in others},
