@@ -60,6 +60,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--data", type=Path, default="runs/data", help="default: %(default)s")
     add("--records", type=Path, default=records.FOLDER, help="default: benchmarks/records")
     add("--redo", action="store_true", help="run again what has a record, but not the searches")
+    add("--float32", action="store_true", help="in place of bfloat16, for a CPU that lacks it")
     args = parser.parse_args(argv)
     try:
         for text in args.methods:
@@ -74,7 +75,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> None:
     args = _arguments(argv)
     for name in (name for given in args.workloads for name in GROUPS.get(given, [given])):
-        runner = Runner(name, args.records, args.data)
+        runner = Runner(name, args.records, args.data, args.float32)
         for method in map(runner.method, args.methods):
             length = (runner.shortest(method, args.seeds) or 1) if args.shortest else args.length
             done = [runner.record(method, seed, length, args.redo) for seed in args.seeds]

@@ -1,6 +1,7 @@
 """A workload's records: found by their key, and made where they are missing."""
 
 import bisect
+import dataclasses
 import functools
 import gc
 from collections.abc import Sequence
@@ -29,11 +30,19 @@ def all_workloads() -> dict[str, Any]:
 class Runner:
     """Without a data folder it only reads, and raises `LookupError` for a missing record."""
 
-    def __init__(self, name: str, folder: Path = records.FOLDER, data: Path | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path = records.FOLDER,
+        data: Path | None = None,
+        float32: bool = False,
+    ) -> None:
         self.name, self.workload = name, all_workloads()[name]
         self.data, self.folder = data, folder
         self.runs = records.read(folder, name)
         self._key = functools.cache(functools.partial(keys.key, self.workload))
+        if float32 and not isinstance(self.workload, PhotoWorkload):
+            self.workload = dataclasses.replace(self.workload, precision="float32")
 
     @functools.cached_property
     def splits(self) -> Any:
@@ -70,7 +79,7 @@ class Runner:
             if isinstance(self.workload, PhotoWorkload):
                 results = photo_training.train(*arguments, cache=self.data / "cache")
             else:
-                results = training.train(*arguments)
+                results = training.train(*arguments) | {"precision": self.workload.precision}
             results["keras"] = f"{keras.version()} on {keras.backend.backend()}"
             results["device"] = "gpu" if vision.has_gpu() else "cpu"
             self.runs[run] = records.append(self.folder, run, results)

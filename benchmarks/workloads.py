@@ -128,7 +128,7 @@ WORKLOADS = {
         weights=RESNET18, precision="mixed_bfloat16", head_learning_rate=3e-3, family=PRETRAINED,
     ),
     "flowers_stage": _stage(
-        _many_flowers, RESNET50, 96, "adam", 1e-4, 32, 60, head_learning_rate=1e-3
+        _many_flowers, RESNET50, 64, "adam", 1e-4, 32, 60, head_learning_rate=1e-3
     ),
     "caltech_stage": _stage(
         _many_things, RESNET18, 96, "sgd", 0.03, 32, 60, frozen_batch_norm=False,
