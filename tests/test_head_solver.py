@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 
 from keras_fc.heads import regressions, sampling
 from keras_fc.heads.solving import solve_head
-from keras_fc.heads.validation import CrossValidation
+from keras_fc.heads.validation import HeadValidation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -40,7 +40,7 @@ def logistic_world(count, width=6, classes=3, *, exclusive=True, bias=0.0, seed=
 
 
 def prepared(x, targets, weights, groups, use_bias):
-    cv = CrossValidation(sampling.Rows(x, targets, weights), groups, True, use_bias)
+    cv = HeadValidation(sampling.Rows(x, targets, weights), groups, True, use_bias)
     return regressions.principal_components(x.astype("float32"), cv.weights, use_bias), cv
 
 

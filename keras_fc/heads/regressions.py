@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from keras_fc.heads.validation import CrossValidation, cross_entropy, minimize
+from keras_fc.heads.validation import HeadValidation, cross_entropy, minimize
 
 # Both are strongest first, for features with a total variance of one.
 RIDGES = 3.0 ** -np.arange(0, 12)
@@ -88,7 +88,7 @@ def _column_factors(x: np.ndarray, centred: bool, groups: float) -> np.ndarray:
     return wanted / np.where(varies, scales, np.inf) / np.linalg.norm(wanted * varies)
 
 
-def ridge_path(components: Components, cv: CrossValidation) -> Iterator[Regression]:
+def ridge_path(components: Components, cv: HeadValidation) -> Iterator[Regression]:
     """Yields least-squares fits, scaled to pass for logits. Each group is held out by itself."""
     shares = cv.weights / cv.weights.sum()
     undecided = 1 / len(cv.targets) if cv.exclusive else 0.5
@@ -117,7 +117,7 @@ def ridge_path(components: Components, cv: CrossValidation) -> Iterator[Regressi
         yield Regression(weights * scale, 0 * scale, predictions[cv.held_out].T * scale)
 
 
-def logistic_path(components: Components, cv: CrossValidation) -> Iterator[Regression]:
+def logistic_path(components: Components, cv: HeadValidation) -> Iterator[Regression]:
     """Yields logistic regressions. Those of the folds and of all rows are solved as one problem."""
     leading = components.values[:_MAX_COMPONENTS]
     rank, count = leading.shape

@@ -8,7 +8,7 @@ import numpy as np
 from keras_fc.copies import find_groups
 from keras_fc.heads.regressions import Regression, logistic_path, principal_components, ridge_path
 from keras_fc.heads.sampling import Batches, Rows, class_ids, draw_sample, rank_within
-from keras_fc.heads.validation import CrossValidation
+from keras_fc.heads.validation import HeadValidation
 
 # Holding a group out takes time with the cube of its size.
 _MAX_COPIES = 128
@@ -62,7 +62,7 @@ def solve_head(batches: Batches, *, exclusive: bool, use_bias: bool = True) -> H
     rows, samples = draw_sample(batches, exclusive)
     rows, groups = _grouped(rows, exclusive)
     is_seen = rows.targets.any(axis=0) | (not exclusive)
-    cv = CrossValidation(
+    cv = HeadValidation(
         rows._replace(targets=rows.targets[:, is_seen]), groups, exclusive, use_bias
     )
     components = principal_components(rows.features, cv.weights, centred=use_bias)
@@ -87,7 +87,7 @@ def solve_head(batches: Batches, *, exclusive: bool, use_bias: bool = True) -> H
     return Head(full[:-1], full[-1], samples, *figures)
 
 
-def _scale_without_validation(logits: np.ndarray, cv: CrossValidation) -> float:
+def _scale_without_validation(logits: np.ndarray, cv: HeadValidation) -> float:
     """Returns the factor that gives the training rows the lead that a trained head would."""
     targets = cv.targets - cv.targets.mean(axis=1, keepdims=True)
     lead = np.vdot(logits, targets) / max(np.vdot(targets, targets), 1e-12)
@@ -103,7 +103,7 @@ def _grouped(rows: Rows, exclusive: bool) -> tuple[Rows, np.ndarray]:
     return rows.take(is_kept), groups[is_kept]
 
 
-def _best(path: Iterator[Regression], cv: CrossValidation) -> Regression:
+def _best(path: Iterator[Regression], cv: HeadValidation) -> Regression:
     """Follows a path of ever weaker penalties until the held-out loss stops falling."""
     chosen = next(path)
     if not len(cv.held_out):

@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
     logits: np.ndarray
 
 
-class CrossValidation:
+class HeadValidation:
     """The labels of all rows, and which rows are held out together.
 
     Attributes:
