@@ -75,6 +75,7 @@ def _stage(
 ) -> Workload:
     """A ResNet's whole last stage, or DINOv2's last two blocks."""
     resnet = partial(networks.last_block, frozen_batch_norm=frozen_batch_norm)
+    network: Any
     network, blocks, shape = {
         RESNET18: (partial(resnet, depth=18), 2, (side // 16, side // 16, 256)),
         RESNET50: (partial(resnet, depth=50), 3, (side // 16, side // 16, 1024)),
@@ -84,7 +85,7 @@ def _stage(
     load = partial(load, last_blocks=blocks, mirror=mirror)
     more |= {"weights": weights, "augment": random_view if mirror else None, "family": PRETRAINED}
     network = partial(network, last_blocks=blocks)
-    return Workload(load, shape, network, *schedule, precision="mixed_bfloat16", **more)
+    return Workload(load, shape, network, *schedule, **more | {"precision": "mixed_bfloat16"})
 
 
 def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:

@@ -172,8 +172,12 @@ def scores(habit, wrap, seed, is_frozen):
 @pytest.mark.parametrize("is_frozen", [True, False], ids=["frozen", "thawed"])
 @pytest.mark.parametrize("habit", HABITS, ids=lambda habit: habit.__name__)
 def test_no_worse_than_the_plain_model(habit, is_frozen):
-    seed = 2 * HABITS.index(habit) + is_frozen
-    plain_error, plain_loss = scores(habit, lambda net: net, seed, is_frozen)
-    error, loss = scores(habit, keras_fc.regularize, seed, is_frozen)
+    first = 2 * HABITS.index(habit) + is_frozen
+    # On 32 distinct samples, the plain model's own loss varies by a fifth with its start.
+    seeds = range(first, first + (3 if habit is rows_that_are_near_copies else 1))
+    (plain_error, plain_loss), (error, loss) = (
+        np.mean([scores(habit, wrap, seed, is_frozen) for seed in seeds], axis=0)
+        for wrap in (lambda net: net, keras_fc.regularize)
+    )
     assert error < plain_error + 0.04
     assert loss < 1.15 * plain_loss + 0.05

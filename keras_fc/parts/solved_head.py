@@ -170,7 +170,8 @@ def _actual_and_fresh(weight: keras.Variable, initializer: Any) -> tuple[np.ndar
 def _step_size(optimizer: keras.Optimizer) -> float:
     """Returns how far Adam and its like move a weight, however small the gradient is."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    return 0 if isinstance(optimizer, keras.optimizers.SGD) else as_array(optimizer.learning_rate)
+    is_sgd = isinstance(optimizer, keras.optimizers.SGD)
+    return 0 if is_sgd else float(as_array(optimizer.learning_rate))
 
 
 def _own_penalty(head: keras.Layer, kernel: np.ndarray, bias: np.ndarray) -> float:
