@@ -16,7 +16,7 @@ METHODS = {
     "test split": "Measured on the {:,} photos of your test split.",
     "held-out photos": "Measured on {:,} photos that were held out of training, with their copies.",
     "cross-validation": (
-        "Measured by cross-validation on {:,} photos: a head that had not seen it predicted each."
+        "Measured by cross-validation on {:,} photos: each by a head that had not seen it."
     ),
 }
 # Classes are uneven if the largest has this many times the photos of the smallest.
@@ -113,7 +113,7 @@ class Findings:
         if copies := figures["near_copies"]:
             lines.append(
                 f"Copies and near copies of other photos: {copies:,}. They count once in the "
-                "interval, and no split that was made here parts them."
+                "interval, and stay together in every split that finetune makes."
             )
         for split in ("validation", "test"):
             if len(rows := np.flatnonzero(self.is_leaked & self.data.is_in(split))):

@@ -49,7 +49,7 @@ def _next_steps(findings: Findings) -> Iterator[str]:
         steps.append(f"<b>Choose one class</b> for each file that stands in two ({count:,}).")
     if count := findings.figures["suspects"]:
         steps.append(
-            f"<b>Check the likely wrong labels</b> below ({count:,}), and correct those that are. "
+            f"<b>Check the likely wrong labels</b> below ({count:,}), and fix any that are wrong. "
             f"{SUSPECTS_FILE} lists them all."
         )
     if count := findings.figures["leaked"]:
