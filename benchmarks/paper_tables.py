@@ -35,6 +35,8 @@ class Column(NamedTuple):
     seeds: tuple[int, ...] = SEEDS
     # The workload that validates, if this one trains on all of the data.
     search: str | None = None
+    # Like a GPU's column, it is left out until it has its records.
+    is_optional: bool = False
 
 
 @dataclasses.dataclass
@@ -61,10 +63,10 @@ def runs(row: Row, column: Column, runners: Runners) -> tuple[Method, list[Recor
 
 
 def written(table: Table, runners: Runners) -> str:
-    """Returns the table, without any GPU column that lacks a record; or nothing, if all do."""
+    """Returns the table, without any optional column that lacks a record; or nothing, if all do."""
     columns: dict[str, list[str]] = {}
     for column in table.columns:
-        with contextlib.suppress(*[LookupError] * column.on_gpu):
+        with contextlib.suppress(*[LookupError] * (column.on_gpu or column.is_optional)):
             columns |= _cells(table, column, runners)
     if not columns:
         return ""
@@ -188,7 +190,7 @@ TABLES = {
         "MNIST: error",
         [Row("The best on validation", "0.41", _MARK)],
         [
-            _cpu("short_mnist", search="short_mnist_search"),
+            _cpu("short_mnist", search="short_mnist_search", is_optional=True),
             Column("mark_mnist", on_gpu=True, search="mark_mnist_search"),
         ],
     ),
