@@ -85,7 +85,8 @@ def _stage(
     load = partial(load, last_blocks=blocks, mirror=mirror)
     more |= {"weights": weights, "augment": random_view if mirror else None, "family": PRETRAINED}
     network = partial(network, last_blocks=blocks)
-    return Workload(load, shape, network, *schedule, **more | {"precision": "mixed_bfloat16"})
+    more["precision"] = "mixed_bfloat16"
+    return Workload(load, shape, network, *schedule, **more)
 
 
 def _table(load: Loader, columns: int, width: int, *schedule: Any, **settings: Any) -> Workload:

@@ -56,7 +56,7 @@ class DecayToStart(Part):
     def build(self, input_shape):
         kernel = self.network.model.get_layer("fc").kernel
         self.start = self.add_state("start", kernel.shape)
-        self.start.assign(kernel)
+        self.start.assign(ops.copy(kernel))
 
     def loss(self, batch):
         offsets = self.network.model.get_layer("fc").kernel - self.start
