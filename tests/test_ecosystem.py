@@ -120,7 +120,7 @@ def test_text_classifiers_with_a_short_position_table(family):
     x["token_ids"] = x["token_ids"] + y[:, None].astype("int32")
     model = support.compiled(keras_fc.regularize(task), optimizer=keras.optimizers.SGD(1e-3))
     assert len(model.parts[-1].features) == 2
-    keras_fc.fit_head(model, x, y)  # The recipe solves no head on copies of one sample a class.
     model.fit(x, y, epochs=2, verbose=0)
+    keras_fc.fit_head(model, x, y)  # The recipe solves no head on copies of one sample a class.
     for same in (model, keras_fc.strip(model)):
         np.testing.assert_array_equal(same.predict(x, verbose=0).argmax(axis=1), y)

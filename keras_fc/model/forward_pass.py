@@ -120,7 +120,8 @@ class ForwardPass:
                 labels: Any = None
                 outputs, is_bad, count = None, None, ops.shape(like)[0]
                 if part.needs_labels:
-                    key = id(given), label_space(part, task)
+                    # PyTorch would compile each step anew for the id of the usual targets.
+                    key = given is targets or id(given), label_space(part, task)
                     if key not in read:
                         read[key] = read_labels(given, key[1], widen(like), part._alarm)
                     labels, is_bad = read[key]
