@@ -73,17 +73,6 @@ class ConsistencyByHand(keras.Model):
         return super().compute_loss(x, y, logits, *args, **kwargs) + 0.05 * ops.mean(errors)
 
 
-class OverriddenStep(keras.Model):
-    """On PyTorch, Keras does not compile the backward pass of such a model, or of the wrapper."""
-
-    def train_step(self, *args: Any) -> Any:
-        return super().train_step(*args)
-
-
-def with_overridden_step(net: keras.Model) -> keras.Model:
-    return OverriddenStep(net.inputs[0], net.outputs[0])
-
-
 def with_drop_in(net: keras.Model, layer: str) -> keras.Model:
     net.get_layer(layer).activity_regularizer = keras_fc.FeatureContraction(1.0)
     return net
@@ -105,7 +94,6 @@ CONTENDERS: dict[str, Callable[[Workload], keras.Model]] = {
     "layer": lambda workload: with_layer(workload.make()),
     "consistency": lambda workload: keras_fc.regularize(workload.make(), consistency=0.05),
     "recipe": lambda workload: keras_fc.regularize(workload.make()),
-    "override": lambda workload: with_overridden_step(workload.make()),
 }
 
 

@@ -15,11 +15,8 @@ STEPS = {
     "MLP, `contraction=`": ("mlp", "contraction", "fit"),
     "MLP, the wrapper's `predict`": ("mlp", "recipe", "predict"),
     "MLP with `jit_compile`, the recipe": ("compiled_mlp", "recipe", "fit"),
-    "MLP with `jit_compile`, an empty override of `train_step`": (
-        "compiled_mlp",
-        "override",
-        "fit",
-    ),
+    "MLP with `jit_compile`, `contraction=`": ("compiled_mlp", "contraction", "fit"),
+    "MLP with `jit_compile`, `FeatureContraction`": ("compiled_mlp", "drop-in", "fit"),
 }
 
 
