@@ -48,7 +48,7 @@ def solver_table() -> str:
 
 
 def photo_speed_table() -> str:
-    cost = "{X_cpu_seconds:.0f} CPU seconds, {X_gibibytes:.2f} GiB"
+    cost = "{X_cpu_seconds:.1f} CPU seconds, {X_gibibytes:.2f} GiB"
     cells = ("{count:,}", *(cost.replace("X", c) for c in ("finetune", "predict")))
     rows = _rows(cells, latest("photo_speed", "count"))
     return table(["Photos", "`finetune`", "`predict`"], rows)
