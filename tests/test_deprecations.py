@@ -14,7 +14,7 @@ import support
         (FutureWarning, "mnist"),
         # These two blame themselves for a deprecated argument, and not their caller.
         (FutureWarning, "sklearn.linear_model._logistic"),
-        (UserWarning, "keras.src.layers.activations.leaky_relu"),
+        (UserWarning, "keras.layers"),
     ],
 )
 def test_a_deprecation_is_an_error(category, module):
